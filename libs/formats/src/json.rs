@@ -1,0 +1,94 @@
+//! JSON text to a tree.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::{Map, Value};
+use tolvo_model::FieldError;
+
+/// Unlike `serde_json`, this refuses a repeated key, whose first value would be lost unseen.
+pub fn parse_json(bytes: &[u8]) -> Result<Value, FieldError> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    match serde_json::from_slice(bytes) {
+        Ok(Unrepeated(value)) => Ok(value),
+        Err(error) => Err(FieldError::new("", format_args!("not valid JSON: {error}"))),
+    }
+}
+
+struct Unrepeated(Value);
+
+impl<'de> Deserialize<'de> for Unrepeated {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Tree).map(Self)
+    }
+}
+
+struct Tree;
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),+) => {
+        $(fn $method<E>(self, value: $type) -> Result<Value, E> {
+            Ok(value.into())
+        })+
+    };
+}
+
+impl<'de> Visitor<'de> for Tree {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let mut list = Vec::new();
+        while let Some(Unrepeated(item)) = items.next_element()? {
+            list.push(item);
+        }
+        Ok(list.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut map = Map::new();
+        while let Some((key, Unrepeated(value))) = entries.next_entry::<String, _>()? {
+            if map.contains_key(&key) {
+                return Err(de::Error::custom(format_args!("the key `{key}` is given twice")));
+            }
+            map.insert(key, value);
+        }
+        Ok(map.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn reads_a_file_with_a_byte_order_mark() {
+        let text = "\u{feff}{\"a\": [1, -2, 0.5, true, null, \"é\"]}\r\n";
+        assert_eq!(parse_json(text.as_bytes()), Ok(json!({"a": [1, -2, 0.5, true, null, "é"]})));
+    }
+
+    #[test]
+    fn refuses_a_repeated_key_and_says_where() {
+        let error = parse_json(b"{\"env\": {\"A\": \"1\",\n\"A\": \"2\"}}").unwrap_err();
+        assert!(error.message.contains("`A` is given twice at line 2"), "{error}");
+    }
+
+    #[test]
+    fn refuses_deep_nesting_without_overflowing_the_stack() {
+        assert!(parse_json("[".repeat(100_000).as_bytes()).is_err());
+    }
+}

@@ -1,0 +1,100 @@
+//! Tolvo's own job format.
+
+use serde_json::{Value, json};
+use tolvo_model::{AcceleratorRequest, FieldError, JobSpec};
+
+use crate::strict;
+
+/// Reads a spec into its canonical form, or gives every invalid field.
+/// `site_rules` adds the errors that depend on where it is submitted.
+pub fn read_spec(
+    mut tree: Value,
+    site_rules: impl FnOnce(&JobSpec) -> Vec<FieldError>,
+) -> Result<JobSpec, Vec<FieldError>> {
+    let mut errors = Vec::new();
+    if let Some(accelerator) = tree.pointer_mut("/resources/accelerator")
+        && let Some(short_form) = accelerator.as_str()
+    {
+        let request = short_form.parse::<AcceleratorRequest>();
+        let request = request.map_err(|error| errors.push(FieldError::new("resources.accelerator", error)));
+        *accelerator = json!(request.ok());
+    }
+    let Some(spec) = strict::read::<JobSpec>(&tree, "", &mut errors) else { return Err(errors) };
+    let spec = spec.canonical();
+    // A program that could not be read is not also reported as missing.
+    let unread_program =
+        errors.iter().any(|error| error.field.starts_with("command") || error.field == "script");
+    let broken_rules = spec.check().into_iter().filter(|error| !(unread_program && error.field == "command"));
+    errors.extend(broken_rules.chain(site_rules(&spec)));
+    errors.truncate(strict::MOST_ERRORS);
+    if errors.is_empty() { Ok(spec) } else { Err(errors) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(tree: Value) -> Result<JobSpec, Vec<String>> {
+        read_spec(tree, |_| Vec::new()).map_err(|errors| errors.iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn the_canonical_form_reads_back_unchanged() {
+        let tree = json!({
+            "name": "tune",
+            "command": ["python", "train.py"],
+            "image": "registry.example.org/ml/torch:2.4",
+            "workdir": "~/repo",
+            "env": {"LAYERS": "64,128"},
+            "labels": {"experiment": "warmup"},
+            "resources": {
+                "accelerator": {
+                    "kind": "gpu", "vendor": "nvidia", "model": "a100", "mig": "1g.10gb",
+                    "min_memory": "10Gi", "count": 1,
+                },
+                "nodes": 1, "tasks_per_node": 1, "cpus_per_task": 4, "whole_cores": true,
+                "memory": "16Gi", "time": "2h",
+            },
+            "placement": {
+                "clusters": ["dgx"], "pools": ["prod10"], "scheduler": "slurm", "queue": "prod10",
+                "labels": {"region": "eu"},
+            },
+            "array": {"indices": "1-9:2", "max_parallel": 3},
+            "native": {"slurm": {"qos": "normal", "nice": 5}, "kubernetes": {"host_ipc": true}},
+        });
+        assert_eq!(json!(read(tree.clone()).unwrap()), tree);
+    }
+
+    #[test]
+    fn an_accelerator_may_be_a_short_form() {
+        let spec = read(json!({"command": ["hl-smi"], "resources": {"accelerator": "gaudi:8"}})).unwrap();
+        assert_eq!(json!(spec.resources), json!({"accelerator": {"kind": "gaudi", "count": 8}}));
+    }
+
+    #[test]
+    fn every_invalid_field_comes_at_once_with_the_nearest_valid_one() {
+        let errors = read(json!({
+            "command": "python train.py",
+            "imgae": "torch",
+            "env": {"SEED": 7, "A-B": "x"},
+            "resources": {"memory": 16, "time": "90", "accelerator": {"kind": "guadi"}},
+        }));
+        assert_eq!(
+            errors.unwrap_err(),
+            [
+                "imgae: unknown key; did you mean `image`?",
+                "command: expected a list, found a string",
+                "env.SEED: expected a string, found a number",
+                "resources.memory: `16` has no unit; write `16Gi` or `16Mi`",
+                "resources.time: `90` has no unit; write `90m` or `90h`",
+                "resources.accelerator.kind: unknown value `guadi`; did you mean `gaudi`? known values: gpu, gaudi, fpga",
+                "env.A-B: a variable's name is letters, digits and `_`, and does not start with a digit",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_document_that_is_no_map_is_refused() {
+        assert_eq!(read(json!([1])).unwrap_err(), ["expected a map, found a list"]);
+    }
+}

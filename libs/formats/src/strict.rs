@@ -1,0 +1,316 @@
+//! Reads any `Deserialize` type from a tree, refusing unknown keys and finding every error.
+//!
+//! Serde stops at the first error. So a value that fails is noted, set aside, and the reading
+//! starts again without it. The types themselves stay lenient, as clients need them to be.
+
+use std::{cell::RefCell, fmt, ptr};
+
+use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use tolvo_model::{FieldError, nearest};
+
+/// Each error costs a pass over the tree, so their number is bounded.
+pub const MOST_ERRORS: usize = 50;
+
+/// Reads `tree`, which stands at the path `at`, and adds what is wrong with it to `errors`.
+/// The result is what could be read without the invalid parts.
+pub fn read<T: DeserializeOwned>(tree: &Value, at: &str, errors: &mut Vec<FieldError>) -> Option<T> {
+    let mut pass = Pass { set_aside: Vec::new(), errors: RefCell::default() };
+    let value = loop {
+        let error = match T::deserialize(Node { value: tree, path: at.to_owned(), pass: &pass }) {
+            Ok(value) => break Some(value),
+            Err(error) => error,
+        };
+        let (culprit, path) = error.place.unwrap_or((tree, at.to_owned()));
+        match error.fault {
+            Fault::Invalid(message) => pass.note(path, message),
+            Fault::Missing(key) => pass.note(join(&path, key), "is required".to_owned()),
+        }
+        if ptr::eq(culprit, tree) || pass.set_aside.len() >= MOST_ERRORS {
+            break None;
+        }
+        pass.set_aside.push(culprit);
+    };
+    errors.extend(pass.errors.into_inner());
+    value
+}
+
+/// The path of `key` inside `parent`.
+pub fn join(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+}
+
+/// The message for a key that is not among `known`.
+pub fn unknown_key(key: &str, known: &[&str]) -> String {
+    match nearest(key, known) {
+        Some(meant) => format!("unknown key; did you mean `{meant}`?"),
+        None => format!("unknown key; known keys: {}", known.join(", ")),
+    }
+}
+
+struct Pass {
+    /// Compared by address, never read.
+    set_aside: Vec<*const Value>,
+    errors: RefCell<Vec<FieldError>>,
+}
+
+impl Pass {
+    /// A field keeps its first error: one that was set aside is not also called missing.
+    fn note(&self, field: String, message: String) {
+        let mut errors = self.errors.borrow_mut();
+        let inside = |error: &FieldError| {
+            error
+                .field
+                .strip_prefix(&field)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        if errors.len() < MOST_ERRORS && !errors.iter().any(inside) {
+            errors.push(FieldError { field, message });
+        }
+    }
+
+    fn keeps(&self, value: &Value) -> bool {
+        !self.set_aside.contains(&ptr::from_ref(value))
+    }
+}
+
+#[derive(Debug)]
+struct Error {
+    fault: Fault,
+    place: Option<(*const Value, String)>,
+}
+
+#[derive(Debug)]
+enum Fault {
+    Invalid(String),
+    Missing(&'static str),
+}
+
+impl Error {
+    /// The innermost place wins.
+    fn at(mut self, node: &Node<'_>) -> Self {
+        self.place.get_or_insert_with(|| (node.value, node.path.clone()));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.fault {
+            Fault::Invalid(message) => f.write_str(message),
+            Fault::Missing(key) => write!(f, "`{key}` is required"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl de::Error for Error {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self { fault: Fault::Invalid(message.to_string()), place: None }
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self { fault: Fault::Missing(key), place: None }
+    }
+
+    /// Names the type that was found and not the value, which may be a secret.
+    fn invalid_type(found: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        use de::Unexpected::{Bool, Float, Seq, Signed, Str, Unit, Unsigned};
+        let found = match found {
+            Bool(_) => "true or false",
+            Unsigned(_) | Signed(_) => "a number",
+            Float(_) => "a fraction",
+            Str(_) => "a string",
+            Seq => "a list",
+            Unit => "null",
+            _ => "a map",
+        };
+        Self::custom(format_args!("expected {}, found {found}", in_plain_words(expected)))
+    }
+
+    fn invalid_value(found: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        Self::custom(format_args!("expected {}, found {found}", in_plain_words(expected)))
+    }
+}
+
+fn in_plain_words(expected: &dyn de::Expected) -> String {
+    let rust_words = expected.to_string();
+    match rust_words.as_str() {
+        "a sequence" => "a list".to_owned(),
+        "a boolean" => "true or false".to_owned(),
+        "f64" => "a number".to_owned(),
+        "path string" => "a path".to_owned(),
+        "u16" => "a whole number up to 65535".to_owned(),
+        "u32" | "u64" | "usize" => "a whole number that is not negative or huge".to_owned(),
+        "a nonzero u32" => "a whole number from 1".to_owned(),
+        words if words.starts_with("struct ") => "a map".to_owned(),
+        _ => rust_words,
+    }
+}
+
+#[derive(Clone)]
+struct Node<'a> {
+    value: &'a Value,
+    path: String,
+    pass: &'a Pass,
+}
+
+impl<'a> Node<'a> {
+    fn child(&self, value: &'a Value, path: String) -> Self {
+        Self { value, path, pass: self.pass }
+    }
+
+    fn entries(&self, map: &'a serde_json::Map<String, Value>) -> impl Iterator<Item = (&'a str, Self)> {
+        let kept = map.iter().filter(|(_, value)| self.pass.keeps(value));
+        kept.map(|(key, value)| (key.as_str(), self.child(value, join(&self.path, key))))
+    }
+
+    fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
+        seed.deserialize(self.clone()).map_err(|error| error.at(&self))
+    }
+}
+
+impl<'de> de::Deserializer<'de> for Node<'_> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.value {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(value) => visitor.visit_bool(*value),
+            Value::String(text) => visitor.visit_str(text),
+            Value::Number(number) => match (number.as_u64(), number.as_i64()) {
+                (Some(natural), _) => visitor.visit_u64(natural),
+                (_, Some(negative)) => visitor.visit_i64(negative),
+                _ => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
+            },
+            Value::Array(items) => {
+                let kept = items.iter().enumerate().filter(|(_, item)| self.pass.keeps(item));
+                visitor
+                    .visit_seq(Items(kept.map(|(at, item)| self.child(item, format!("{}[{at}]", self.path)))))
+            }
+            Value::Object(map) => visitor.visit_map(Entries { rest: self.entries(map), current: None }),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        known: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let map = match self.value {
+            Value::Object(map) => map,
+            // Serde would fill the fields from a list in order.
+            Value::Array(_) => return Err(de::Error::invalid_type(de::Unexpected::Seq, &visitor)),
+            _ => return self.deserialize_any(visitor),
+        };
+        for key in map.keys().filter(|key| !known.contains(&key.as_str())).take(MOST_ERRORS) {
+            self.pass.note(join(&self.path, key), unknown_key(key, known));
+        }
+        // Generated clients write `null` for what they leave out.
+        let given = self.entries(map).filter(|(key, node)| known.contains(key) && !node.value.is_null());
+        visitor.visit_map(Entries { rest: given, current: None })
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
+        seq tuple tuple_struct map enum identifier ignored_any
+    }
+}
+
+struct Items<I>(I);
+
+impl<'de, 'a, I: Iterator<Item = Node<'a>>> SeqAccess<'de> for Items<I> {
+    type Error = Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        self.0.next().map(|item| item.read(seed)).transpose()
+    }
+}
+
+struct Entries<'a, I> {
+    rest: I,
+    current: Option<Node<'a>>,
+}
+
+impl<'de, 'a, I: Iterator<Item = (&'a str, Node<'a>)>> MapAccess<'de> for Entries<'a, I> {
+    type Error = Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        let Some((key, node)) = self.rest.next() else { return Ok(None) };
+        let node = self.current.insert(node);
+        seed.deserialize(key.into_deserializer()).map(Some).map_err(|error: Error| error.at(node))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        self.current.take().ok_or_else(|| de::Error::custom("a value has no key"))?.read(seed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Outer {
+        inner: Option<Inner>,
+        #[serde(default)]
+        ports: Vec<u16>,
+    }
+
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Inner {
+        host: String,
+    }
+
+    fn read_outer(tree: Value) -> (Option<Outer>, Vec<String>) {
+        let mut errors = Vec::new();
+        let value = read(&tree, "top", &mut errors);
+        (value, errors.iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn finds_every_error_and_keeps_the_rest() {
+        let (value, errors) = read_outer(json!({"inner": {"hots": "a"}, "ports": [1, "x", 70000, 4]}));
+        assert_eq!(value, Some(Outer { inner: None, ports: vec![1, 4] }));
+        assert_eq!(
+            errors,
+            [
+                "top.inner.hots: unknown key; did you mean `host`?",
+                "top.inner.host: is required",
+                "top.ports[1]: expected a whole number up to 65535, found a string",
+                "top.ports[2]: expected a whole number up to 65535, found integer `70000`",
+            ]
+        );
+    }
+
+    #[test]
+    fn an_invalid_required_field_is_not_also_called_missing() {
+        let (_, errors) = read_outer(json!({"inner": {"host": 1}}));
+        assert_eq!(errors, ["top.inner.host: expected a string, found a number"]);
+    }
+
+    #[test]
+    fn null_means_left_out_and_a_list_is_no_map() {
+        assert_eq!(read_outer(json!({"inner": null, "ports": null})).1, [""; 0]);
+        assert_eq!(read_outer(json!({"inner": ["a"]})).1, ["top.inner: expected a map, found a list"]);
+    }
+
+    #[test]
+    fn the_number_of_errors_is_bounded() {
+        let (value, errors) = read_outer(json!({"ports": vec!["x"; 100_000]}));
+        assert_eq!((value, errors.len()), (None, MOST_ERRORS));
+    }
+}

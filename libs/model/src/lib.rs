@@ -1,0 +1,42 @@
+//! What Tolvo talks about: job specs, hardware, pools and the record of a job.
+//!
+//! Nothing here does I/O or reads a clock. [`Progress::apply`] is the only way a record changes.
+
+mod access;
+mod hardware;
+mod invalid;
+mod names;
+mod observation;
+mod pool;
+mod record;
+mod spec;
+mod text;
+mod transition;
+mod units;
+mod verdict;
+
+pub use access::{Access, Directory, Entry, Grant, NoAccount, Project, Role};
+pub use hardware::{Accelerator, AcceleratorKind, AcceleratorRequest, Device, MigProfile, Model, Vendor};
+pub use invalid::{FieldError, ParseError, nearest};
+pub use jiff::Timestamp;
+pub use names::{AttemptName, ClusterName, JobId, JobKey, PoolName, ProjectName, UnixUser, UserId};
+pub use observation::{Delivery, Doom, NativePhase, Observation, Sighting};
+pub use pool::{
+    AcceleratorSettings, AllowList, ClusterKind, ClusterStatus, Fleet, Images, Inventory, Pool, PoolAddress,
+    PoolSettings, Site,
+};
+pub use record::{
+    Allocation, Assignment, Attempt, Cause, Ending, Failure, Job, Outcome, Phase, Progress, Stage, Stale,
+    State, Stop, Submission, Task, WaitReason, Waiting, Warning, WarningCode, WrapUp,
+};
+pub use spec::{ArraySpec, JobSpec, KubernetesOptions, Native, OptionValue, Placement, Program, Resources};
+pub use transition::{Change, Decision, Fact, Step};
+pub use units::{ByteSize, Cpus, Quantity, Timespan};
+pub use verdict::{Candidate, Reason, ReasonCode, Verdict};
+
+#[doc(hidden)]
+pub mod macro_support {
+    pub use serde;
+
+    pub use crate::text::{deserialize_text, string_schema, unknown_value};
+}

@@ -1,0 +1,159 @@
+//! Names and ids. Each admits only characters that are harmless wherever it is put.
+
+use std::{borrow::Borrow, fmt, str::FromStr};
+
+use jiff::Timestamp;
+
+use crate::{ParseError, text_type};
+
+macro_rules! name {
+    ($(#[doc = $doc:literal])+ $name:ident, $what:literal, $rule:literal, $valid:expr) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ParseError;
+
+            fn from_str(text: &str) -> Result<Self, ParseError> {
+                let valid: fn(&str) -> bool = $valid;
+                if valid(text) {
+                    Ok(Self(text.to_owned()))
+                } else {
+                    Err(ParseError::new(format!("`{}` is not {}: use {}", text.escape_debug(), $what, $rule)))
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        text_type!($name, concat!($($doc),+));
+    };
+}
+
+/// Starts with a letter or digit, so it is never read as an option or a hidden file.
+fn is_word(text: &str, longest: usize, punctuation: &str) -> bool {
+    text.len() <= longest
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+name!(
+    /// The name of a project.
+    ProjectName, "a project name", "up to 63 letters, digits, `-` and `_`",
+    |text| is_word(text, 63, "-_")
+);
+name!(
+    /// The name of a cluster.
+    ClusterName, "a cluster name", "up to 63 letters, digits, `-` and `_`",
+    |text| is_word(text, 63, "-_")
+);
+name!(
+    /// The name of a pool within its cluster.
+    PoolName, "a pool name", "up to 127 letters, digits and `-_.:+`",
+    |text| is_word(text, 127, "-_.:+")
+);
+name!(
+    /// A login name on a batch cluster.
+    UnixUser, "a Unix user name", "up to 64 letters, digits and `-_.@`",
+    |text| is_word(text, 64, "-_.@")
+);
+name!(
+    /// A user: a plain name for the gateway's own tokens, else `issuer:name`.
+    UserId, "a user name", "1 to 255 bytes with no spaces or control characters",
+    |text| (1..=255).contains(&text.len()) && !text.contains(|c: char| c.is_whitespace() || c.is_control())
+);
+name!(
+    /// An opaque job id.
+    JobId, "a job id", "the 16 letters and digits that submitting printed",
+    |text| text.len() == 16 && text.bytes().all(|byte| BASE32.contains(&byte))
+);
+name!(
+    /// The name under which a cluster knows one attempt.
+    AttemptName, "an attempt name", "up to 63 letters, digits and `-`",
+    |text| is_word(text, 63, "-")
+);
+
+/// Crockford's alphabet: it sorts as the numbers do and has no letters that look alike.
+const BASE32: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+
+fn base32(value: u128, digits: usize) -> String {
+    (0..digits).rev().map(|digit| char::from(BASE32[(value >> (5 * digit)) as usize % 32])).collect()
+}
+
+impl JobId {
+    /// Ids sort by time of creation, which is what lists and queues are ordered by.
+    pub fn new(created_at: Timestamp, entropy: u32) -> Self {
+        let micros = u128::from(created_at.as_microsecond().unsigned_abs());
+        Self(base32(micros << 28 | u128::from(entropy >> 4), 16))
+    }
+}
+
+impl AttemptName {
+    /// `entropy` keeps apart two replicas that prepare the same attempt at once.
+    pub fn new(job: &JobId, entropy: u32) -> Self {
+        Self(format!("tolvo-{job}-{}", base32(entropy.into(), 7)))
+    }
+}
+
+/// Where a job is found.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobKey {
+    pub project: ProjectName,
+    pub id: JobId,
+}
+
+impl fmt::Display for JobKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.project, self.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn job_ids_sort_by_time_whatever_the_entropy() {
+        let at = |micros: i64| Timestamp::from_microsecond(1_800_000_000_000_000 + micros).unwrap();
+        let (earlier, later) = (JobId::new(at(0), u32::MAX), JobId::new(at(1), 0));
+        assert!(earlier < later);
+        assert_eq!(later.as_str().parse(), Ok(later));
+    }
+
+    #[test]
+    fn attempt_names_suit_every_scheduler() {
+        let name = AttemptName::new(&JobId::new(Timestamp::UNIX_EPOCH, 7), u32::MAX);
+        assert_eq!(name.as_str(), "tolvo-0000000000000000-3zzzzzz");
+    }
+
+    #[test]
+    fn names_refuse_what_would_change_a_key_or_a_command() {
+        for text in ["", "-o", "a}b", "a b", "a:b", "../a", "a\n"] {
+            assert!(text.parse::<ProjectName>().is_err(), "{text:?}");
+            assert!(text.parse::<UnixUser>().is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What adapters report, in words that are the same for every scheduler.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{Allocation, Cause, Ending, Waiting};
+
+/// What came of sending an attempt to its cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delivery {
+    Accepted {
+        native_id: String,
+    },
+    /// The cluster will never take this job.
+    Refused(String),
+    /// The cluster did not take it, but may later.
+    Deferred(Waiting),
+    /// The cluster may or may not have it.
+    Unknown(String),
+}
+
+/// What one poll says of one attempt.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    Seen(Box<Sighting>),
+    /// The cluster answered, and definitely does not have it.
+    Absent {
+        /// Its native id, if it left a sign of having been there.
+        trace: Option<String>,
+        /// How long news of its end could still take to show.
+        grace: Duration,
+    },
+    /// The cluster could not be asked, for this reason.
+    NoNews(String),
+}
+
+/// An attempt as its cluster shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub native_id: String,
+    /// The scheduler's own word for the state.
+    pub native_state: String,
+    pub phase: NativePhase,
+    /// How often the scheduler has put it back in the queue, where it counts that.
+    pub restarts: Option<u32>,
+    pub started_at: Option<Timestamp>,
+    pub allocated: Option<Allocation>,
+}
+
+impl Sighting {
+    pub fn new(native_id: impl Into<String>, native_state: impl Into<String>, phase: NativePhase) -> Self {
+        let (native_id, native_state) = (native_id.into(), native_state.into());
+        Self { native_id, native_state, phase, restarts: None, started_at: None, allocated: None }
+    }
+}
+
+impl From<Sighting> for Observation {
+    fn from(sighting: Sighting) -> Self {
+        Self::Seen(Box::new(sighting))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NativePhase {
+    Pending(Waiting),
+    /// Pending, and not going to start unless somebody mends something.
+    Stuck(Waiting, Doom),
+    Running,
+    /// Between states, or in one that Tolvo does not know. It decides nothing.
+    Undecided,
+    Ended(Ending),
+}
+
+/// What becomes of an attempt that stays stuck.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Doom {
+    pub cause: Cause,
+    pub after: Duration,
+}

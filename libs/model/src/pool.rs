@@ -1,0 +1,221 @@
+//! Clusters and the hardware in them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Accelerator, AcceleratorKind, ByteSize, ClusterName, Cpus, Device, MigProfile, Model, PoolName, Quantity,
+    Timespan, Vendor, string_enum,
+};
+
+string_enum! {
+    /// The kind of scheduler behind a cluster.
+    pub enum ClusterKind {
+        /// Kubernetes, with or without Kueue.
+        Kubernetes = "kubernetes",
+        /// Slurm, reached over SSH.
+        Slurm = "slurm",
+        /// Torque or OpenPBS.
+        Pbs = "pbs",
+        /// Processes on the gateway's own machine.
+        Local = "local",
+    }
+}
+
+/// What the configuration says of a cluster, whatever its kind.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Site {
+    pub kind: ClusterKind,
+    pub description: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub allowed: AllowList,
+}
+
+/// The native settings that jobs may use on a cluster.
+pub type AllowList = BTreeSet<String>;
+
+/// Every cluster that has been looked at.
+pub type Fleet = BTreeMap<ClusterName, ClusterStatus>;
+
+/// What is known of a cluster from looking at it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    /// The last inventory that succeeded. An outage leaves it in place.
+    pub inventory: Option<Inventory>,
+    /// When that inventory was taken.
+    pub seen_at: Option<Timestamp>,
+    /// Why the latest inventory failed, if it did.
+    pub outage: Option<String>,
+    /// When the cluster last answered a poll about jobs.
+    #[serde(skip)]
+    pub polled_at: Option<Timestamp>,
+}
+
+/// What a cluster offers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub pools: Vec<Pool>,
+}
+
+/// Like hardware in a cluster, and how to ask for it there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub name: PoolName,
+    pub address: PoolAddress,
+    /// The devices on the pool's largest node.
+    pub accelerator: Option<Accelerator>,
+    /// Thousandths of a node that belong with its accelerators, or with those of other pools if
+    /// it has none itself. Less than 1000 where several sorts of device share a node.
+    pub accelerated_permille: u32,
+    pub nodes: u32,
+    /// Nodes that are taking work.
+    pub nodes_up: u32,
+    /// Idle devices in the whole pool, where the cluster tells.
+    pub free_devices: Option<u32>,
+    pub cpus_per_node: Option<Cpus>,
+    /// The amount by which the scheduler hands out CPUs.
+    pub cpu_step: Cpus,
+    pub threads_per_core: u32,
+    pub memory_per_node: Option<ByteSize>,
+    pub extra_per_node: BTreeMap<String, Quantity>,
+    pub max_time: Option<Timespan>,
+    pub default_time: Option<Timespan>,
+    pub images: Images,
+    pub labels: BTreeMap<String, String>,
+    /// The scheduler's own choice for a job that names no queue.
+    pub is_default: bool,
+    /// Used only by a job that names the pool or its queue.
+    pub by_name_only: bool,
+    /// Since when a discovered pool has had no nodes, as under an autoscaler.
+    pub empty_since: Option<Timestamp>,
+}
+
+impl Pool {
+    /// One node of unknown size, with no accelerator.
+    pub fn new(name: PoolName) -> Self {
+        Self {
+            name,
+            address: PoolAddress::default(),
+            accelerator: None,
+            accelerated_permille: 0,
+            nodes: 1,
+            nodes_up: 1,
+            free_devices: None,
+            cpus_per_node: None,
+            cpu_step: Cpus::ONE,
+            threads_per_core: 1,
+            memory_per_node: None,
+            extra_per_node: BTreeMap::new(),
+            max_time: None,
+            default_time: None,
+            images: Images::Unsupported,
+            labels: BTreeMap::new(),
+            is_default: false,
+            by_name_only: false,
+            empty_since: None,
+        }
+    }
+}
+
+/// A scheduler's own words for a pool. Only its adapter reads them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolAddress {
+    /// The partition or queue.
+    pub queue: Option<String>,
+    /// The GRES, such as `gpu:1g.10gb`, or the resource name, such as `habana.ai/gaudi`.
+    pub resource: Option<String>,
+    /// Labels that a node must have.
+    pub selector: BTreeMap<String, String>,
+}
+
+/// Whether a pool runs containers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Images {
+    Unsupported,
+    Required,
+    /// Runs this image for a job that names none.
+    Default(String),
+}
+
+/// A pool as the configuration declares or corrects it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct PoolSettings {
+    pub nodes: Option<u32>,
+    pub cpus_per_node: Option<Cpus>,
+    pub memory_per_node: Option<ByteSize>,
+    pub accelerator: Option<AcceleratorSettings>,
+    #[serde(default)]
+    pub extra_per_node: BTreeMap<String, Quantity>,
+    pub max_time: Option<Timespan>,
+    pub default_time: Option<Timespan>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    pub default_image: Option<String>,
+    pub queue: Option<String>,
+    pub resource: Option<String>,
+    #[serde(default)]
+    pub node_selector: BTreeMap<String, String>,
+}
+
+/// A pool's accelerators as the configuration describes them.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct AcceleratorSettings {
+    pub kind: AcceleratorKind,
+    pub vendor: Option<Vendor>,
+    pub model: Option<Model>,
+    pub mig: Option<MigProfile>,
+    pub memory: Option<ByteSize>,
+    pub count_per_node: Option<NonZeroU32>,
+}
+
+impl PoolSettings {
+    /// Lays what is declared over what was discovered.
+    pub fn applied_to(&self, mut pool: Pool) -> Pool {
+        if let Some(declared) = &self.accelerator {
+            let found = pool.accelerator.take().filter(|found| found.device.kind == declared.kind);
+            if found.is_none() {
+                pool.accelerated_permille = 1000;
+            }
+            pool.accelerator = Some(declared.applied_to(found));
+        }
+        if let Some(nodes) = self.nodes {
+            let all_up = pool.nodes_up == pool.nodes;
+            pool.nodes_up = if all_up { nodes } else { pool.nodes_up.min(nodes) };
+            pool.nodes = nodes;
+        }
+        pool.cpus_per_node = self.cpus_per_node.or(pool.cpus_per_node);
+        pool.memory_per_node = self.memory_per_node.or(pool.memory_per_node);
+        pool.max_time = self.max_time.or(pool.max_time);
+        pool.default_time = self.default_time.or(pool.default_time);
+        pool.extra_per_node.extend(self.extra_per_node.clone());
+        pool.labels.extend(self.labels.clone());
+        pool.address.selector.extend(self.node_selector.clone());
+        pool.address.resource = self.resource.clone().or(pool.address.resource);
+        if let Some(image) = &self.default_image {
+            pool.images = Images::Default(image.clone());
+        }
+        pool
+    }
+}
+
+impl AcceleratorSettings {
+    fn applied_to(&self, found: Option<Accelerator>) -> Accelerator {
+        let Accelerator { device, count } =
+            found.unwrap_or(Accelerator { device: Device::of_kind(self.kind), count: 1 });
+        let same_model = self.model.is_none() || self.model == device.model;
+        let device = Device {
+            kind: self.kind,
+            vendor: self.vendor.or(device.vendor),
+            model: self.model.clone().or(device.model),
+            mig: self.mig.or(device.mig),
+            memory: self.memory.or(device.memory.filter(|_| same_model && self.mig.is_none())),
+        };
+        Accelerator { device: device.completed(), count: self.count_per_node.map_or(count, NonZeroU32::get) }
+    }
+}

@@ -1,0 +1,465 @@
+//! The stored record of a job.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Accelerator, Access, AttemptName, ByteSize, ClusterName, Cpus, JobId, JobKey, JobSpec, ParseError,
+    PoolAddress, PoolName, ProjectName, Quantity, Timespan, UserId, string_enum, text::unknown_value,
+};
+
+/// Where a job is in its life. The last three are final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Waiting in Tolvo.
+    Queued,
+    /// Waiting in a cluster's queue.
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    pub const ALL: [Self; 6] =
+        [Self::Queued, Self::Pending, Self::Running, Self::Succeeded, Self::Failed, Self::Cancelled];
+
+    pub const fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for State {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let known = Self::ALL.into_iter().find(|state| state.as_str() == text);
+        known.ok_or_else(|| unknown_value(text, &Self::ALL.map(Self::as_str)))
+    }
+}
+
+string_enum! {
+    /// Why a job failed.
+    pub enum Cause else Other {
+        /// The command ended with a code other than 0, or could not be started.
+        ExitCode = "exit_code",
+        /// It was killed for using more memory than it had.
+        OutOfMemory = "out_of_memory",
+        /// It reached its time limit, or missed its deadline.
+        TimeLimit = "time_limit",
+        /// The cluster took its place away.
+        Preempted = "preempted",
+        /// Its node failed, or could not launch it.
+        NodeFailure = "node_failure",
+        /// Its image could not be pulled.
+        Image = "image",
+        /// The cluster refused it, or would never have started it.
+        Rejected = "rejected",
+        /// A job that it depends on did not end as required.
+        Dependency = "dependency",
+        /// It left the cluster with no sign of how it ended.
+        Lost = "lost",
+        /// A cause that the reader does not know.
+        Other = "other",
+    }
+}
+
+string_enum! {
+    /// Why a job has not started.
+    pub enum WaitReason else Other {
+        /// Tolvo is choosing a pool or handing the job over.
+        Submitting = "submitting",
+        /// The cluster cannot be reached.
+        ClusterUnreachable = "cluster_unreachable",
+        /// The scheduler has it and has not said why it waits.
+        Scheduling = "scheduling",
+        /// The hardware is busy.
+        Resources = "resources",
+        /// Other jobs are ahead of it.
+        Priority = "priority",
+        /// The nodes that it needs are down, drained or set aside.
+        NodesUnavailable = "nodes_unavailable",
+        /// A quota or limit of the cluster holds it back.
+        Quota = "quota",
+        /// Somebody has put it on hold.
+        Held = "held",
+        /// The scheduler stopped it and will run it again.
+        Requeued = "requeued",
+        /// It has a node and is being set up.
+        Starting = "starting",
+        /// Its image cannot be pulled.
+        Image = "image",
+        /// The cluster holds it but will not start it as it is.
+        CannotStart = "cannot_start",
+        /// Another reason; the message has the scheduler's words.
+        Other = "other",
+    }
+}
+
+string_enum! {
+    /// What a warning is about.
+    pub enum WarningCode else Other {
+        /// The job gets more of something than it asked for.
+        RoundedUp = "rounded_up",
+        /// Something that the reader does not know.
+        Other = "other",
+    }
+}
+
+/// Why a job waits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Waiting {
+    pub reason: WaitReason,
+    pub message: String,
+}
+
+impl Waiting {
+    pub fn new(reason: WaitReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+/// Why a job failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into() }
+    }
+}
+
+/// Something about a request that its author may not expect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Warning {
+    pub code: WarningCode,
+    pub message: String,
+}
+
+/// What a job has on each node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Allocation {
+    /// Logical CPUs.
+    pub cpus: Cpus,
+    pub memory: ByteSize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accelerator: Option<Accelerator>,
+    /// Other resources, such as huge pages, by the cluster's names for them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extra: BTreeMap<String, Quantity>,
+    /// The time limit, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timespan>,
+}
+
+/// A choice of pool, with everything that the spec left open filled in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub cluster: ClusterName,
+    pub pool: PoolName,
+    pub address: PoolAddress,
+    pub access: Access,
+    pub image: Option<String>,
+    /// What to ask for; `granted` has what the scheduler makes of it.
+    pub cpus_per_task: Cpus,
+    pub granted: Allocation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded,
+    Failed(Failure),
+    Cancelled,
+}
+
+/// How and when something ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub at: Timestamp,
+}
+
+impl Ending {
+    pub fn new(outcome: Outcome, at: Timestamp) -> Self {
+        Self { outcome, exit_code: None, at }
+    }
+
+    /// The end of a command that nothing but its own exit code speaks about.
+    pub fn by_exit_code(code: i32, at: Timestamp) -> Self {
+        let failed = |message: String| Outcome::Failed(Failure::new(Cause::ExitCode, message));
+        let outcome = match code {
+            0 => Outcome::Succeeded,
+            129..=192 => {
+                failed(format!("the command exited with code {code}, as after signal {}", code - 128))
+            }
+            _ => failed(format!("the command exited with code {code}")),
+        };
+        Self { outcome, exit_code: Some(code), at }
+    }
+
+    pub fn state(&self) -> State {
+        match self.outcome {
+            Outcome::Succeeded => State::Succeeded,
+            Outcome::Failed(_) => State::Failed,
+            Outcome::Cancelled => State::Cancelled,
+        }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.outcome {
+            Outcome::Failed(failure) => Some(failure),
+            Outcome::Succeeded | Outcome::Cancelled => None,
+        }
+    }
+}
+
+/// A job's whole record.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub submission: Submission,
+    pub progress: Progress,
+}
+
+/// The part of a record that never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    pub id: JobId,
+    pub project: ProjectName,
+    pub user: UserId,
+    pub spec: JobSpec,
+    pub warnings: Vec<Warning>,
+    pub created_at: Timestamp,
+}
+
+impl Submission {
+    pub fn key(&self) -> JobKey {
+        JobKey { project: self.project.clone(), id: self.id.clone() }
+    }
+}
+
+/// The part of a record that changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Grows with every change.
+    pub revision: u64,
+    pub cancel_requested: bool,
+    pub tasks: Vec<Task>,
+}
+
+impl Progress {
+    /// A job with one task, just accepted.
+    pub fn accepted() -> Self {
+        let stage = Stage::Queued { waiting: None, not_before: None };
+        let task = Task { index: 0, version: 0, stage, attempts: Vec::new() };
+        Self { revision: 1, cancel_requested: false, tasks: vec![task] }
+    }
+
+    /// The task that speaks for the job: the busiest, or once all have ended, the worst.
+    pub fn leading_task(&self) -> Option<&Task> {
+        const PRECEDENCE: [State; 6] = [
+            State::Running,
+            State::Pending,
+            State::Queued,
+            State::Failed,
+            State::Cancelled,
+            State::Succeeded,
+        ];
+        self.tasks.iter().min_by_key(|task| PRECEDENCE.iter().position(|state| *state == task.state()))
+    }
+
+    pub fn state(&self) -> State {
+        self.leading_task().map_or(State::Queued, Task::state)
+    }
+
+    pub fn task(&self, index: u32) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.index == index)
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = (&Task, &Attempt)> {
+        self.tasks.iter().flat_map(|task| task.attempts.iter().map(move |attempt| (task, attempt)))
+    }
+}
+
+/// What gets placed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub index: u32,
+    /// Grows with every change to this task; a decision based on an older one is dropped.
+    pub version: u64,
+    pub stage: Stage,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Waiting for the dispatcher.
+    Queued {
+        waiting: Option<Waiting>,
+        not_before: Option<Timestamp>,
+    },
+    /// Waiting for its cluster's leader. The cluster knows nothing of it yet.
+    Assigned(Box<Assignment>),
+    /// Its last attempt is under way.
+    Attempted,
+    Ended(Ending),
+}
+
+impl Task {
+    pub fn state(&self) -> State {
+        match &self.stage {
+            Stage::Queued { .. } | Stage::Assigned(_) => State::Queued,
+            Stage::Attempted => self.attempts.last().map_or(State::Queued, Attempt::state),
+            Stage::Ended(ending) => ending.state(),
+        }
+    }
+
+    pub fn live_attempt(&self) -> Option<&Attempt> {
+        self.attempts.last().filter(|_| self.stage == Stage::Attempted)
+    }
+
+    /// Where the task is going, is, or last was.
+    pub fn assignment(&self) -> Option<&Assignment> {
+        match &self.stage {
+            Stage::Queued { .. } => None,
+            Stage::Assigned(assignment) => Some(assignment),
+            Stage::Attempted | Stage::Ended(_) => self.attempts.last().map(|attempt| &attempt.assignment),
+        }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.stage {
+            Stage::Ended(ending) => Some(ending),
+            _ => None,
+        }
+    }
+
+    /// Why it has not started; `None` once it has.
+    pub fn waiting(&self) -> Option<Waiting> {
+        let submitting = || {
+            let message = match self.assignment() {
+                Some(assignment) => format!("being handed to {}", assignment.cluster),
+                None => "a pool is being chosen".to_owned(),
+            };
+            Waiting::new(WaitReason::Submitting, message)
+        };
+        match (&self.stage, self.live_attempt().map(|attempt| &attempt.phase)) {
+            (Stage::Queued { waiting, .. }, _) | (_, Some(Phase::Sent(waiting) | Phase::Missed(waiting))) => {
+                Some(waiting.clone().unwrap_or_else(submitting))
+            }
+            (Stage::Assigned(_), _) => Some(submitting()),
+            (_, Some(Phase::Pending(waiting))) => Some(waiting.clone()),
+            _ => None,
+        }
+    }
+}
+
+/// One placement of a task. A scheduler's requeue stays inside it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// Counts from 1.
+    pub number: u32,
+    pub name: AttemptName,
+    pub assignment: Assignment,
+    pub phase: Phase,
+    pub created_at: Timestamp,
+    /// How often it was sent. Every copy bears the same name, and the cluster lets one run.
+    pub sends: u32,
+    /// From this time on no copy that was sent may enter the cluster.
+    pub sends_expire_at: Timestamp,
+    pub native_id: Option<String>,
+    pub native_state: Option<String>,
+    pub restarts: u32,
+    pub allocated: Option<Allocation>,
+    pub started_at: Option<Timestamp>,
+    /// When news from the cluster last changed this attempt.
+    pub observed_at: Option<Timestamp>,
+    pub stale: Option<Stale>,
+    /// Since when every poll has succeeded without finding it.
+    pub absent_since: Option<Timestamp>,
+    pub stuck_since: Option<Timestamp>,
+    pub stop: Option<Stop>,
+    pub wrap_up: WrapUp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// The cluster may or may not have it.
+    Sent(Option<Waiting>),
+    /// It was looked for and has not arrived, so it is due to be sent again.
+    Missed(Option<Waiting>),
+    Pending(Waiting),
+    Running,
+    Ended(Ending),
+}
+
+impl Attempt {
+    pub fn state(&self) -> State {
+        match &self.phase {
+            Phase::Sent(_) | Phase::Missed(_) => State::Queued,
+            Phase::Pending(_) => State::Pending,
+            Phase::Running => State::Running,
+            Phase::Ended(ending) => ending.state(),
+        }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.phase {
+            Phase::Ended(ending) => Some(ending),
+            _ => None,
+        }
+    }
+}
+
+/// Polls are failing, so the record may be out of date.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stale {
+    /// The last time at which it was known to be right.
+    pub since: Timestamp,
+    pub message: String,
+}
+
+/// A wish to end an attempt, which holds until the cluster confirms.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    /// What the attempt then ends as.
+    pub outcome: Outcome,
+    pub sent_at: Option<Timestamp>,
+}
+
+/// What is left to do for an attempt besides following it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WrapUp {
+    CopyLog,
+    CleanUp,
+    Done,
+}

@@ -1,0 +1,232 @@
+//! The rules that a spec must keep wherever it runs.
+
+use std::fmt::Display;
+
+use super::JobSpec;
+use crate::{FieldError, Timespan};
+
+const NAME_BYTES: usize = 256;
+const PATH_BYTES: usize = 1024;
+const LABELS: usize = 32;
+const LABEL_BYTES: usize = 128;
+const ARGUMENTS: usize = 4096;
+const VARIABLES: usize = 256;
+/// Linux refuses to start a program with one argument or variable over 128 KiB.
+const ARGUMENT_BYTES: usize = 100 * 1024;
+/// A script travels in a Kubernetes ConfigMap, which holds 1 MiB.
+const SCRIPT_BYTES: usize = 1000 * 1024;
+const LONGEST_TIME: Timespan = Timespan::from_secs(365 * 24 * 3600);
+
+#[derive(Default)]
+struct Findings(Vec<FieldError>);
+
+impl Findings {
+    fn require(&mut self, holds: bool, field: &str, otherwise: impl Display) {
+        if !holds {
+            self.0.push(FieldError::new(field, otherwise));
+        }
+    }
+
+    fn text(&mut self, field: &str, text: &str, longest: usize) {
+        self.require(text.len() <= longest, field, format_args!("is over the limit of {longest} bytes"));
+        self.require(!text.contains('\0'), field, "holds a NUL character, which no program can receive");
+    }
+
+    fn line(&mut self, field: &str, text: &str, longest: usize) {
+        self.text(field, text, longest);
+        self.require(!text.is_empty(), field, "is empty; leave it out instead");
+        self.require(!text.contains(['\n', '\r']), field, "must be one line");
+    }
+
+    /// Whether the entries are few enough to be worth checking one by one.
+    fn at_most(&mut self, field: &str, entries: usize, limit: usize) -> bool {
+        self.require(entries <= limit, field, format_args!("has {entries} entries; the limit is {limit}"));
+        entries <= limit
+    }
+}
+
+impl JobSpec {
+    /// Every way in which this spec is invalid.
+    pub fn check(&self) -> Vec<FieldError> {
+        let mut findings = Findings::default();
+        self.check_program(&mut findings);
+        self.check_surroundings(&mut findings);
+        self.check_resources(&mut findings);
+        self.check_native(&mut findings);
+        findings.0
+    }
+
+    /// What is valid in a spec, but more than this release can run.
+    pub fn unsupported(&self) -> Vec<FieldError> {
+        let mut findings = Findings::default();
+        findings.require(
+            self.array.is_none(),
+            "array",
+            "arrays are not supported; submit each task as a job",
+        );
+        let one_node = self.resources.nodes.is_none_or(|nodes| nodes <= 1);
+        findings.require(one_node, "resources.nodes", "jobs on several nodes are not supported");
+        findings.0
+    }
+
+    fn check_program(&self, findings: &mut Findings) {
+        match (self.command.first(), &self.script) {
+            (None, None) => findings.require(false, "command", "give `command` or `script`"),
+            (Some(_), Some(_)) => findings.require(false, "script", "give `command` or `script`, not both"),
+            (Some(program), None) => {
+                findings.require(!program.is_empty(), "command[0]", "the program's name is empty");
+                findings.require(self.args.is_empty(), "args", "is for `script`; add arguments to `command`");
+            }
+            (None, Some(script)) => {
+                findings.text("script", script, SCRIPT_BYTES);
+                findings.require(!script.trim().is_empty(), "script", "is empty");
+            }
+        }
+        for (field, words) in [("command", &self.command), ("args", &self.args)] {
+            if findings.at_most(field, words.len(), ARGUMENTS) {
+                for (position, word) in words.iter().enumerate() {
+                    findings.text(&format!("{field}[{position}]"), word, ARGUMENT_BYTES);
+                }
+            }
+        }
+    }
+
+    fn check_surroundings(&self, findings: &mut Findings) {
+        if let Some(name) = &self.name {
+            findings.text("name", name, NAME_BYTES);
+        }
+        if let Some(image) = &self.image {
+            findings.line("image", image, PATH_BYTES);
+            findings.require(!image.contains(char::is_whitespace), "image", "must not hold spaces");
+        }
+        if let Some(workdir) = &self.workdir {
+            findings.line("workdir", workdir, PATH_BYTES);
+        }
+        if let Some(queue) = &self.placement.queue {
+            findings.line("placement.queue", queue, NAME_BYTES);
+        }
+        if findings.at_most("env", self.env.len(), VARIABLES) {
+            for (name, value) in &self.env {
+                let field = format!("env.{name}");
+                let rule = "a variable's name is letters, digits and `_`, and does not start with a digit";
+                findings.require(is_variable_name(name), &field, rule);
+                findings.require(!is_set_by_tolvo(name), &field, "Tolvo sets this variable itself");
+                findings.text(&field, value, ARGUMENT_BYTES);
+            }
+        }
+        for (field, labels) in [("labels", &self.labels), ("placement.labels", &self.placement.labels)] {
+            if findings.at_most(field, labels.len(), LABELS) {
+                for (key, value) in labels {
+                    let field = format!("{field}.{key}");
+                    let rule = "a label's key is 1 to 128 letters, digits and `-_./`";
+                    findings.require(is_made_of(key, LABEL_BYTES, "-_./"), &field, rule);
+                    findings.text(&field, value, LABEL_BYTES);
+                }
+            }
+        }
+    }
+
+    fn check_resources(&self, findings: &mut Findings) {
+        let resources = &self.resources;
+        let accelerator = resources.accelerator.as_ref();
+        for (field, amount) in [
+            ("resources.nodes", resources.nodes.map(u64::from)),
+            ("resources.tasks_per_node", resources.tasks_per_node.map(u64::from)),
+            ("resources.memory", resources.memory.map(|memory| memory.bytes())),
+            ("resources.time", resources.time.map(|time| time.whole_secs())),
+            ("resources.accelerator.count", accelerator.map(|request| request.count().into())),
+        ] {
+            findings.require(amount != Some(0), field, "must be more than zero");
+        }
+        let within_limit = resources.time.is_none_or(|time| time <= LONGEST_TIME);
+        findings.require(within_limit, "resources.time", format_args!("is over the limit of {LONGEST_TIME}"));
+        if let Some(contradiction) = accelerator.and_then(|request| request.contradiction()) {
+            findings.require(false, "resources.accelerator", contradiction);
+        }
+    }
+
+    fn check_native(&self, findings: &mut Findings) {
+        for (scheduler, options) in [("slurm", &self.native.slurm), ("pbs", &self.native.pbs)] {
+            for (name, value) in options.iter().flatten() {
+                let field = format!("native.{scheduler}.{name}");
+                let plain = is_made_of(name, LABEL_BYTES, "-_") && !name.starts_with('-');
+                findings.require(plain, &field, "write the option's long name without dashes in front");
+                findings.line(&field, &value.to_string(), PATH_BYTES);
+            }
+        }
+    }
+}
+
+fn is_made_of(text: &str, longest: usize, punctuation: &str) -> bool {
+    (1..=longest).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+fn is_variable_name(name: &str) -> bool {
+    is_made_of(name, NAME_BYTES, "_") && !name.starts_with(|c: char| c.is_ascii_digit())
+}
+
+fn is_set_by_tolvo(name: &str) -> bool {
+    matches!(name, "TOLVO_JOB_ID" | "TOLVO_TASK_INDEX" | "TOLVO_ATTEMPT" | "TOLVO_NODE_RANK")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn spec(document: Value) -> JobSpec {
+        serde_json::from_value(document).unwrap()
+    }
+
+    fn fields(errors: Vec<FieldError>) -> Vec<String> {
+        errors.into_iter().map(|error| error.field).collect()
+    }
+
+    #[test]
+    fn reports_every_broken_rule() {
+        let spec = spec(json!({
+            "command": ["echo", "a\u{0}b"],
+            "args": ["x"],
+            "env": {"1A": "", "TOLVO_JOB_ID": "mine"},
+            "labels": {"a b": "c"},
+            "resources": {"time": "0s", "accelerator": {"model": "a100", "vendor": "amd"}},
+            "native": {"slurm": {"--qos": "normal", "comment": "a\n#SBATCH --uid=0"}},
+        }));
+        assert_eq!(
+            fields(spec.check()),
+            [
+                "args",
+                "command[1]",
+                "env.1A",
+                "env.TOLVO_JOB_ID",
+                "labels.a b",
+                "resources.time",
+                "resources.accelerator",
+                "native.slurm.--qos",
+                "native.slurm.comment",
+            ]
+        );
+    }
+
+    #[test]
+    fn needs_exactly_one_program() {
+        assert_eq!(fields(spec(json!({})).check()), ["command"]);
+        assert_eq!(fields(spec(json!({"command": ["a"], "script": "b"})).check()), ["script"]);
+        assert_eq!(spec(json!({"script": "b", "args": ["c"]})).check(), []);
+    }
+
+    #[test]
+    fn arrays_and_several_nodes_are_refused_by_name() {
+        let spec = spec(json!({"command": ["a"], "array": {"indices": "1-3"}, "resources": {"nodes": 2}}));
+        assert_eq!(fields(spec.unsupported()), ["array", "resources.nodes"]);
+    }
+
+    #[test]
+    fn a_script_saved_on_windows_reads_like_a_clean_one() {
+        let saved = spec(json!({"script": "\u{feff}#!/bin/sh\r\nprintf 'a\rb'\r\r\ntrue"})).canonical();
+        assert_eq!(saved.script.as_deref(), Some("#!/bin/sh\nprintf 'a\rb'\ntrue"));
+        assert_eq!(saved.clone().canonical(), saved);
+    }
+}

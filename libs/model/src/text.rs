@@ -1,0 +1,134 @@
+//! Types that travel as strings.
+
+use std::{fmt, marker::PhantomData, str::FromStr};
+
+use serde::de::{self, Deserializer, Visitor};
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+
+use crate::{ParseError, nearest};
+
+/// Gives a type with `Display` and `FromStr` its serde and OpenAPI forms.
+#[macro_export]
+macro_rules! text_type {
+    ($name:ident, $description:expr) => {
+        impl $crate::macro_support::serde::Serialize for $name {
+            fn serialize<S>(&self, serializer: S) -> Result<S::Ok, S::Error>
+            where
+                S: $crate::macro_support::serde::Serializer,
+            {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> $crate::macro_support::serde::Deserialize<'de> for $name {
+            fn deserialize<D>(deserializer: D) -> Result<Self, D::Error>
+            where
+                D: $crate::macro_support::serde::Deserializer<'de>,
+            {
+                $crate::macro_support::deserialize_text(deserializer)
+            }
+        }
+
+        impl utoipa::PartialSchema for $name {
+            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                $crate::macro_support::string_schema($description)
+            }
+        }
+
+        impl utoipa::ToSchema for $name {}
+    };
+}
+
+/// Defines an enum that OpenAPI publishes as a documented string, because a generated client
+/// fails on an enum value that it does not know. `else Variant` names what such a value reads as.
+#[macro_export]
+macro_rules! string_enum {
+    (
+        $(#[doc = $doc:literal])+
+        pub enum $name:ident $(else $fallback:ident)? {
+            $($(#[doc = $variant_doc:literal])+ $variant:ident = $text:literal,)+
+        }
+    ) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $($(#[doc = $variant_doc])+ $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::ParseError;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let known = Self::ALL.iter().copied().find(|value| value.as_str() == text);
+                known
+                    $(.or(Some(Self::$fallback)))?
+                    .ok_or_else(|| $crate::macro_support::unknown_value(text, &[$($text),+]))
+            }
+        }
+
+        $crate::text_type!(
+            $name,
+            concat!($($doc,)+ " More values may be added.\n" $(, "\n- `", $text, "`:" $(, $variant_doc)+)+)
+        );
+    };
+}
+
+pub fn unknown_value(text: &str, known: &[&str]) -> ParseError {
+    let hint = nearest(text, known).map(|value| format!("did you mean `{value}`? ")).unwrap_or_default();
+    ParseError::new(format!("unknown value `{text}`; {hint}known values: {}", known.join(", ")))
+}
+
+pub fn string_schema(description: &str) -> RefOr<Schema> {
+    ObjectBuilder::new().schema_type(Type::String).description(Some(description.trim())).into()
+}
+
+pub fn deserialize_text<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: fmt::Display>,
+{
+    deserializer.deserialize_any(Text(PhantomData))
+}
+
+/// Hands numbers to `FromStr` too, so that `memory: 16` gets the advice that `"16"` gets.
+struct Text<T>(PhantomData<T>);
+
+impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Text<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+}

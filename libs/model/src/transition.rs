@@ -1,0 +1,349 @@
+//! The one function through which a record changes, and what a record asks to have done.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    Assignment, Attempt, AttemptName, Cause, Delivery, Ending, Failure, NativePhase, Observation, Outcome,
+    Phase, Progress, Sighting, Stage, Stale, Stop, Task, WaitReason, Waiting, WrapUp,
+};
+
+/// How long a copy that was sent may take to enter its cluster. It allows for clock skew too.
+const SEND_VALIDITY: Duration = Duration::from_secs(240);
+/// How long a task stays in the queue after its cluster could not be prepared.
+const REDISPATCH_AFTER: Duration = Duration::from_secs(3);
+/// How long a cluster gets to act on a stop before it is told again.
+const STOP_AGAIN_AFTER: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// A user's wish to cancel the whole job.
+    Cancel,
+    /// Holds only if the task is still at the `version` that was read before deciding or polling.
+    Decided { task: u32, version: u64, decision: Decision },
+    /// Holds whenever it arrives.
+    Learned { attempt: AttemptName, fact: Fact },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// Stay in Tolvo's queue.
+    Hold(Waiting),
+    /// No pool can run it any more.
+    Reject(String),
+    Assign(Box<Assignment>),
+    /// The assigned cluster is not ready for it; back to the queue.
+    Unassign(Waiting),
+    /// Record an attempt. Only after this is stored may its cluster be called.
+    Begin(AttemptName),
+    /// Record that the attempt is about to be sent again.
+    Resend,
+    /// `last_news` is when its cluster last answered a poll.
+    Observe {
+        observation: Observation,
+        last_news: Option<Timestamp>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    Delivered(Delivery),
+    StopSent,
+    LogCopied,
+    CleanedUp,
+}
+
+/// A call to a cluster that a task is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step<'a> {
+    Begin(&'a Assignment),
+    Resend(&'a Attempt),
+    Stop(&'a Attempt),
+}
+
+fn after(time: Timestamp, span: Duration) -> Timestamp {
+    time.checked_add(span).unwrap_or(Timestamp::MAX)
+}
+
+impl Progress {
+    /// The record after `change`, or `None` if the change is out of date or alters nothing.
+    pub fn apply(&self, change: &Change, now: Timestamp) -> Option<Self> {
+        let mut next = self.clone();
+        match change {
+            Change::Cancel => {
+                next.cancel_requested |= !self.state().is_final();
+                next.tasks.iter_mut().for_each(|task| task.cancel(now));
+            }
+            Change::Decided { task, version, decision } => {
+                let current = |it: &&mut Task| it.index == *task && it.version == *version;
+                next.tasks.iter_mut().find(current)?.decide(decision, now);
+            }
+            Change::Learned { attempt, fact } => {
+                let mut attempts = next.tasks.iter_mut().flat_map(|task| &mut task.attempts);
+                attempts.find(|it| it.name == *attempt)?.learn(fact, now);
+            }
+        }
+        for (task, before) in next.tasks.iter_mut().zip(&self.tasks) {
+            if let Some(ending) = task.live_attempt().and_then(Attempt::ending) {
+                task.stage = Stage::Ended(ending.clone());
+            }
+            if task != before {
+                task.version += 1;
+            }
+        }
+        (next != *self).then(|| Self { revision: self.revision + 1, ..next })
+    }
+}
+
+impl Task {
+    /// The change that makes `decision`, provided that the task is still as it is here.
+    pub fn change(&self, decision: Decision) -> Change {
+        Change::Decided { task: self.index, version: self.version, decision }
+    }
+
+    pub fn awaits_dispatch(&self, now: Timestamp) -> bool {
+        matches!(self.stage, Stage::Queued { not_before, .. } if not_before.is_none_or(|time| time <= now))
+    }
+
+    pub fn next_step(&self, now: Timestamp) -> Option<Step<'_>> {
+        if let Stage::Assigned(assignment) = &self.stage {
+            return Some(Step::Begin(assignment));
+        }
+        let attempt = self.live_attempt()?;
+        match &attempt.stop {
+            Some(stop) => {
+                let due = stop.sent_at.is_none_or(|sent| after(sent, STOP_AGAIN_AFTER) <= now);
+                due.then_some(Step::Stop(attempt))
+            }
+            None => matches!(attempt.phase, Phase::Missed(_)).then_some(Step::Resend(attempt)),
+        }
+    }
+
+    fn cancel(&mut self, now: Timestamp) {
+        match (&self.stage, self.attempts.last_mut()) {
+            (Stage::Ended(_), _) => {}
+            (Stage::Attempted, Some(attempt)) => attempt.wish_to_stop(Outcome::Cancelled),
+            _ => self.stage = Stage::Ended(Ending::new(Outcome::Cancelled, now)),
+        }
+    }
+
+    fn decide(&mut self, decision: &Decision, now: Timestamp) {
+        match (&self.stage, decision, self.attempts.last_mut()) {
+            (Stage::Queued { not_before, .. }, Decision::Hold(waiting), _) => {
+                self.stage = Stage::Queued { waiting: Some(waiting.clone()), not_before: *not_before };
+            }
+            (Stage::Queued { .. }, Decision::Reject(message), _) => {
+                self.stage = Stage::Ended(Ending::new(rejected(message), now));
+            }
+            (Stage::Queued { .. }, Decision::Assign(assignment), _) => {
+                self.stage = Stage::Assigned(assignment.clone());
+            }
+            (Stage::Assigned(_), Decision::Unassign(waiting), _) => {
+                let not_before = Some(after(now, REDISPATCH_AFTER));
+                self.stage = Stage::Queued { waiting: Some(waiting.clone()), not_before };
+            }
+            (Stage::Assigned(assignment), Decision::Begin(name), last) => {
+                let number = last.map_or(1, |attempt| attempt.number + 1);
+                self.attempts.push(Attempt::begin(number, name.clone(), (**assignment).clone(), now));
+                self.stage = Stage::Attempted;
+            }
+            (Stage::Attempted, Decision::Resend, Some(attempt)) => attempt.resend(now),
+            (Stage::Attempted, Decision::Observe { observation, last_news }, Some(attempt)) => {
+                attempt.observe(observation, *last_news, now);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn rejected(message: &str) -> Outcome {
+    Outcome::Failed(Failure::new(Cause::Rejected, message))
+}
+
+fn in_the_queue() -> Waiting {
+    Waiting::new(WaitReason::Scheduling, "waiting for the scheduler")
+}
+
+impl Attempt {
+    fn begin(number: u32, name: AttemptName, assignment: Assignment, now: Timestamp) -> Self {
+        Self {
+            number,
+            name,
+            assignment,
+            phase: Phase::Sent(None),
+            created_at: now,
+            sends: 1,
+            sends_expire_at: after(now, SEND_VALIDITY),
+            native_id: None,
+            native_state: None,
+            restarts: 0,
+            allocated: None,
+            started_at: None,
+            observed_at: None,
+            stale: None,
+            absent_since: None,
+            stuck_since: None,
+            stop: None,
+            wrap_up: WrapUp::CopyLog,
+        }
+    }
+
+    /// The change that records `fact` about this attempt.
+    pub fn change(&self, fact: Fact) -> Change {
+        Change::Learned { attempt: self.name.clone(), fact }
+    }
+
+    /// Whether what it left in the cluster may go, given that the site keeps it for `keep`.
+    /// Until every copy has expired, those remains are what stops a late one from running.
+    pub fn may_be_cleaned(&self, keep: Duration, now: Timestamp) -> bool {
+        let kept_long_enough = self.ending().is_some_and(|ending| after(ending.at, keep) <= now);
+        self.wrap_up == WrapUp::CleanUp && kept_long_enough && self.sends_expire_at <= now
+    }
+
+    fn resend(&mut self, now: Timestamp) {
+        if let (Phase::Missed(waiting), None) = (&self.phase, &self.stop) {
+            self.phase = Phase::Sent(waiting.clone());
+            self.sends += 1;
+            self.sends_expire_at = self.sends_expire_at.max(after(now, SEND_VALIDITY));
+            self.absent_since = None;
+        }
+    }
+
+    fn wish_to_stop(&mut self, outcome: Outcome) {
+        self.stop.get_or_insert(Stop { outcome, sent_at: None });
+    }
+
+    /// What it ends as, once the cluster has been told to stop it.
+    fn stopped_as(&self) -> Option<Outcome> {
+        self.stop.as_ref().filter(|stop| stop.sent_at.is_some()).map(|stop| stop.outcome.clone())
+    }
+
+    fn is_undelivered(&self) -> bool {
+        matches!(self.phase, Phase::Sent(_) | Phase::Missed(_))
+    }
+
+    fn learn(&mut self, fact: &Fact, now: Timestamp) {
+        let ended = self.ending().is_some();
+        match (fact, &mut self.stop) {
+            (Fact::Delivered(delivery), _) if !ended => self.delivered(delivery, now),
+            (Fact::StopSent, Some(stop)) if !ended => stop.sent_at = Some(now),
+            (Fact::LogCopied, _) if ended => self.wrap_up = self.wrap_up.max(WrapUp::CleanUp),
+            (Fact::CleanedUp, _) if ended => self.wrap_up = WrapUp::Done,
+            _ => {}
+        }
+    }
+
+    fn delivered(&mut self, delivery: &Delivery, now: Timestamp) {
+        if !self.is_undelivered() {
+            return;
+        }
+        match delivery {
+            Delivery::Accepted { native_id } => {
+                self.native_id = Some(native_id.clone());
+                self.phase = Phase::Pending(in_the_queue());
+                self.observed_at = Some(now);
+                self.absent_since = None;
+                // A stop that was sent before the job arrived cannot have removed it.
+                if let Some(stop) = &mut self.stop {
+                    stop.sent_at = None;
+                }
+            }
+            Delivery::Refused(message) if self.sends == 1 => {
+                self.phase = Phase::Ended(Ending::new(rejected(message), now));
+            }
+            // Another copy may still arrive, so it is shut out before the attempt is called failed.
+            Delivery::Refused(message) => self.wish_to_stop(rejected(message)),
+            Delivery::Deferred(waiting) => self.phase = Phase::Sent(Some(waiting.clone())),
+            Delivery::Unknown(why) => {
+                let message = format!("looking for the job, since the cluster did not confirm it: {why}");
+                self.phase = Phase::Sent(Some(Waiting::new(WaitReason::Submitting, message)));
+            }
+        }
+    }
+
+    fn observe(&mut self, observation: &Observation, last_news: Option<Timestamp>, now: Timestamp) {
+        let before = self.clone();
+        match observation {
+            Observation::NoNews(message) => {
+                let known_until = last_news.max(self.observed_at).unwrap_or(self.created_at);
+                let since = self.stale.as_ref().map_or(known_until, |stale| stale.since);
+                self.stale = Some(Stale { since, message: message.clone() });
+                self.absent_since = None;
+                return;
+            }
+            Observation::Absent { trace, grace } => self.absent(trace.as_ref(), *grace, now),
+            Observation::Seen(sighting) => self.seen(sighting, now),
+        }
+        self.stale = None;
+        if *self != before {
+            self.observed_at = Some(now);
+        }
+    }
+
+    fn absent(&mut self, trace: Option<&String>, grace: Duration, now: Timestamp) {
+        if let Some(outcome) = self.stopped_as() {
+            self.phase = Phase::Ended(Ending::new(outcome, now));
+            return;
+        }
+        if self.is_undelivered() && trace.is_some() {
+            self.native_id = trace.cloned();
+            self.phase = Phase::Pending(in_the_queue());
+        }
+        let since = *self.absent_since.get_or_insert(now);
+        match &self.phase {
+            Phase::Sent(waiting) if after(since, self.patience()) <= now => {
+                self.phase = Phase::Missed(waiting.clone());
+            }
+            // With a stop on its way, the absence may be that stop's own work.
+            Phase::Pending(_) | Phase::Running if self.stop.is_none() && after(since, grace) <= now => {
+                let message = "the cluster no longer has the job, and it left no sign of how it ended";
+                self.phase =
+                    Phase::Ended(Ending::new(Outcome::Failed(Failure::new(Cause::Lost, message)), now));
+            }
+            _ => {}
+        }
+    }
+
+    /// How long a copy that is not found may still be on its way. It doubles with each one sent.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(1 << self.sends.min(5))
+    }
+
+    fn seen(&mut self, sighting: &Sighting, now: Timestamp) {
+        self.native_id = Some(sighting.native_id.clone());
+        self.native_state = Some(sighting.native_state.clone());
+        self.allocated = sighting.allocated.clone().or(self.allocated.take());
+        self.started_at = sighting.started_at.or(self.started_at);
+        self.absent_since = None;
+        let stuck_since = self.stuck_since.take();
+        let was_running = self.phase == Phase::Running;
+        match &sighting.phase {
+            NativePhase::Pending(waiting) => self.phase = Phase::Pending(waiting.clone()),
+            NativePhase::Stuck(waiting, doom) => {
+                self.phase = Phase::Pending(waiting.clone());
+                let since = *self.stuck_since.insert(stuck_since.unwrap_or(now));
+                if after(since, doom.after) <= now {
+                    self.wish_to_stop(Outcome::Failed(Failure::new(doom.cause, &waiting.message)));
+                }
+            }
+            NativePhase::Running => {
+                self.phase = Phase::Running;
+                self.started_at.get_or_insert(now);
+            }
+            NativePhase::Undecided if self.is_undelivered() => self.phase = Phase::Pending(in_the_queue()),
+            NativePhase::Undecided => self.stuck_since = stuck_since,
+            NativePhase::Ended(ending) => {
+                // A command that is told to stop usually fails, and that is no fault of its own.
+                let stopped = self.stopped_as().filter(|_| ending.outcome != Outcome::Succeeded);
+                let outcome = stopped.unwrap_or_else(|| ending.outcome.clone());
+                self.phase = Phase::Ended(Ending { outcome, ..ending.clone() });
+            }
+        }
+        let requeued = was_running && matches!(self.phase, Phase::Pending(_));
+        self.restarts = sighting.restarts.unwrap_or(self.restarts + u32::from(requeued));
+    }
+}

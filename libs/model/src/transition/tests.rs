@@ -1,0 +1,276 @@
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::{Access, Allocation, ByteSize, Cpus, Doom, PoolAddress, State};
+
+const GRACE: Duration = Duration::from_secs(60);
+
+/// One job with a clock.
+struct Story {
+    progress: Progress,
+    now: Timestamp,
+}
+
+impl Story {
+    fn accepted() -> Self {
+        Self { progress: Progress::accepted(), now: Timestamp::UNIX_EPOCH }
+    }
+
+    fn sent() -> Self {
+        let mut story = Self::accepted();
+        story.decide(Decision::Assign(Box::new(assignment())));
+        story.decide(Decision::Begin("tolvo-a".parse().unwrap()));
+        story
+    }
+
+    fn running() -> Self {
+        let mut story = Self::sent();
+        story.learn(Fact::Delivered(Delivery::Accepted { native_id: "7".into() }));
+        story.see(NativePhase::Running);
+        story
+    }
+
+    fn task(&self) -> &Task {
+        &self.progress.tasks[0]
+    }
+
+    fn attempt(&self) -> &Attempt {
+        self.task().attempts.last().unwrap()
+    }
+
+    fn state(&self) -> State {
+        self.progress.state()
+    }
+
+    fn cause(&self) -> Cause {
+        self.task().ending().unwrap().failure().unwrap().cause
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+    }
+
+    fn apply(&mut self, change: &Change) -> bool {
+        let next = self.progress.apply(change, self.now);
+        next.map(|next| self.progress = next).is_some()
+    }
+
+    fn decide(&mut self, decision: Decision) -> bool {
+        self.apply(&self.task().change(decision))
+    }
+
+    fn learn(&mut self, fact: Fact) -> bool {
+        self.apply(&self.attempt().change(fact))
+    }
+
+    fn observe(&mut self, observation: Observation) -> bool {
+        self.decide(Decision::Observe { observation, last_news: None })
+    }
+
+    fn see(&mut self, phase: NativePhase) -> bool {
+        self.observe(Sighting::new("7", "STATE", phase).into())
+    }
+
+    fn miss(&mut self) {
+        self.observe(Observation::Absent { trace: None, grace: GRACE });
+    }
+}
+
+fn assignment() -> Assignment {
+    Assignment {
+        cluster: "dgx".parse().unwrap(),
+        pool: "cpu".parse().unwrap(),
+        address: PoolAddress::default(),
+        access: Access::Gateway,
+        image: None,
+        cpus_per_task: Cpus::ONE,
+        granted: Allocation {
+            cpus: Cpus::ONE,
+            memory: ByteSize::from_gib(1),
+            accelerator: None,
+            extra: BTreeMap::new(),
+            time: None,
+        },
+    }
+}
+
+fn busy() -> Waiting {
+    Waiting::new(WaitReason::Resources, "busy")
+}
+
+fn exited(code: i32) -> NativePhase {
+    NativePhase::Ended(Ending::by_exit_code(code, Timestamp::UNIX_EPOCH))
+}
+
+#[test]
+fn a_final_state_never_changes() {
+    let mut story = Story::running();
+    story.see(exited(3));
+    assert_eq!((story.state(), story.task().ending().unwrap().exit_code), (State::Failed, Some(3)));
+    assert!(!story.see(NativePhase::Running));
+    assert!(!story.see(exited(0)));
+    assert!(!story.apply(&Change::Cancel));
+}
+
+#[test]
+fn the_same_news_twice_is_no_change() {
+    let mut story = Story::running();
+    story.pass(5);
+    assert!(!story.see(NativePhase::Running));
+}
+
+#[test]
+fn a_poll_from_before_the_last_change_is_dropped() {
+    let mut story = Story::sent();
+    let observation = Sighting::new("7", "PENDING", NativePhase::Pending(busy())).into();
+    let slow_poll = story.task().change(Decision::Observe { observation, last_news: None });
+    story.see(NativePhase::Running);
+    assert!(!story.apply(&slow_poll));
+    assert_eq!(story.state(), State::Running);
+}
+
+#[test]
+fn a_failed_poll_only_ages_the_view() {
+    let mut story = Story::running();
+    let last_good = story.now;
+    for _ in 0..3 {
+        story.pass(3600);
+        story.observe(Observation::NoNews("timed out".into()));
+    }
+    assert_eq!(story.state(), State::Running);
+    assert_eq!(story.attempt().stale, Some(Stale { since: last_good, message: "timed out".into() }));
+    story.see(NativePhase::Running);
+    assert_eq!(story.attempt().stale, None);
+}
+
+#[test]
+fn lost_needs_an_unbroken_run_of_good_polls() {
+    let mut story = Story::running();
+    story.miss();
+    story.pass(59);
+    story.observe(Observation::NoNews("down".into()));
+    story.pass(59);
+    story.miss();
+    assert_eq!(story.state(), State::Running);
+    story.pass(60);
+    story.miss();
+    assert_eq!(story.cause(), Cause::Lost);
+}
+
+#[test]
+fn a_requeue_stays_inside_the_attempt() {
+    let mut story = Story::running();
+    story.see(NativePhase::Pending(busy()));
+    assert_eq!((story.state(), story.attempt().restarts), (State::Pending, 1));
+    story.see(NativePhase::Running);
+    assert_eq!((story.state(), story.task().attempts.len()), (State::Running, 1));
+}
+
+#[test]
+fn an_unconfirmed_attempt_is_looked_for_before_it_is_sent_again() {
+    let mut story = Story::sent();
+    story.learn(Fact::Delivered(Delivery::Unknown("timed out".into())));
+    story.pass(3600);
+    assert_eq!(story.task().next_step(story.now), None);
+    story.miss();
+    story.pass(2);
+    story.miss();
+    assert_eq!(story.task().next_step(story.now), Some(Step::Resend(story.attempt())));
+    story.decide(Decision::Resend);
+    assert_eq!((story.attempt().sends, story.task().attempts.len()), (2, 1));
+    assert!(story.attempt().sends_expire_at > story.now);
+}
+
+#[test]
+fn an_attempt_that_left_a_trace_is_never_sent_again() {
+    let mut story = Story::sent();
+    for _ in 0..2 {
+        story.observe(Observation::Absent { trace: Some("7".into()), grace: GRACE });
+        assert_eq!(story.task().next_step(story.now), None);
+        story.pass(60);
+    }
+    assert_eq!(story.cause(), Cause::Lost);
+}
+
+#[test]
+fn a_refusal_is_final_only_if_no_other_copy_can_arrive() {
+    let refused = Fact::Delivered(Delivery::Refused("no such account".into()));
+    let mut once = Story::sent();
+    once.learn(refused.clone());
+    assert_eq!(once.cause(), Cause::Rejected);
+
+    let mut twice = Story::sent();
+    twice.miss();
+    twice.pass(2);
+    twice.miss();
+    twice.decide(Decision::Resend);
+    twice.learn(refused);
+    assert_eq!(twice.task().next_step(twice.now), Some(Step::Stop(twice.attempt())));
+    twice.learn(Fact::StopSent);
+    twice.miss();
+    assert_eq!(twice.cause(), Cause::Rejected);
+}
+
+#[test]
+fn cancelling_in_tolvos_queue_is_immediate() {
+    let mut story = Story::accepted();
+    let assign = story.task().change(Decision::Assign(Box::new(assignment())));
+    story.apply(&Change::Cancel);
+    assert!(!story.apply(&assign));
+    assert_eq!(story.state(), State::Cancelled);
+}
+
+#[test]
+fn cancelled_needs_the_clusters_confirmation() {
+    let mut story = Story::running();
+    story.apply(&Change::Cancel);
+    story.learn(Fact::StopSent);
+    assert_eq!((story.state(), story.task().next_step(story.now)), (State::Running, None));
+    story.pass(15);
+    assert_eq!(story.task().next_step(story.now), Some(Step::Stop(story.attempt())));
+    story.see(exited(143));
+    assert_eq!(story.state(), State::Cancelled);
+}
+
+#[test]
+fn a_cancel_that_comes_too_late_leaves_the_true_result() {
+    let mut story = Story::running();
+    story.apply(&Change::Cancel);
+    story.learn(Fact::StopSent);
+    story.see(exited(0));
+    assert_eq!(story.state(), State::Succeeded);
+}
+
+#[test]
+fn a_stuck_attempt_fails_only_after_its_grace_and_its_removal() {
+    let stuck = NativePhase::Stuck(busy(), Doom { cause: Cause::Image, after: GRACE });
+    let mut story = Story::sent();
+    story.see(stuck.clone());
+    story.pass(59);
+    story.see(NativePhase::Pending(busy()));
+    story.pass(59);
+    story.see(stuck.clone());
+    assert_eq!(story.attempt().stop, None);
+    story.pass(60);
+    story.see(stuck);
+    assert_eq!(story.state(), State::Pending);
+    story.learn(Fact::StopSent);
+    story.miss();
+    assert_eq!(story.cause(), Cause::Image);
+}
+
+#[test]
+fn clean_up_waits_for_the_log_and_for_every_copy_to_expire() {
+    let mut story = Story::running();
+    story.see(exited(0));
+    story.learn(Fact::LogCopied);
+    assert!(!story.attempt().may_be_cleaned(Duration::ZERO, story.now));
+    story.pass(SEND_VALIDITY.as_secs());
+    assert!(story.attempt().may_be_cleaned(Duration::ZERO, story.now));
+    assert!(!story.attempt().may_be_cleaned(Duration::from_secs(3600), story.now));
+
+    let mut unread = Story::running();
+    unread.see(exited(0));
+    unread.pass(3600);
+    assert!(!unread.attempt().may_be_cleaned(Duration::ZERO, unread.now));
+}

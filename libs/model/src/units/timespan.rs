@@ -1,0 +1,95 @@
+use std::{fmt, str::FromStr, time::Duration};
+
+use jiff::{Span, SpanRelativeTo};
+
+use crate::{ParseError, text_type};
+
+/// A length of time, to the millisecond.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timespan {
+    millis: u64,
+}
+
+impl Timespan {
+    pub const ZERO: Self = Self { millis: 0 };
+
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self { millis: seconds.saturating_mul(1000) }
+    }
+
+    /// Rounded up: to a scheduler, a limit that rounds to zero means no limit.
+    pub const fn whole_secs(self) -> u64 {
+        self.millis.div_ceil(1000)
+    }
+
+    pub const fn duration(self) -> Duration {
+        Duration::from_millis(self.millis)
+    }
+}
+
+impl FromStr for Timespan {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let text = text.trim();
+        if text.parse::<f64>().is_ok() {
+            return Err(ParseError::new(format!("`{text}` has no unit; write `{text}m` or `{text}h`")));
+        }
+        text.parse::<Span>()
+            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+            .ok()
+            .and_then(|duration| u64::try_from(duration.as_millis()).ok())
+            .map(|millis| Self { millis })
+            .ok_or_else(|| ParseError::new(format!("`{text}` is not a duration; write one such as `1h30m`")))
+    }
+}
+
+impl fmt::Display for Timespan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.millis == 0 {
+            return f.write_str("0s");
+        }
+        let mut rest = self.millis;
+        for (unit, millis) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)] {
+            if rest >= millis {
+                write!(f, "{}{unit}", rest / millis)?;
+                rest %= millis;
+            }
+        }
+        Ok(())
+    }
+}
+
+text_type!(Timespan, "A duration with units, such as `90s`, `1h30m` or `2d`.");
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn reads_what_people_type() {
+        for (text, seconds) in [("90s", 90), ("1h30m", 5400), ("1.5h", 5400), ("2d", 172_800), ("1ms", 1)] {
+            assert_eq!(text.parse::<Timespan>().unwrap().whole_secs(), seconds, "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_schedulers_disagree_on() {
+        assert!("90".parse::<Timespan>().unwrap_err().to_string().contains("has no unit"));
+        for text in ["1:30", "-1h", "1 month", "soon", ""] {
+            assert!(text.parse::<Timespan>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
+
+        #[test]
+        fn round_trips(millis in 0..100_000_000_000_u64) {
+            let span = Timespan { millis };
+            prop_assert_eq!(span.to_string().parse(), Ok(span));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Whether a pool can run a job, and why not.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{ClusterName, PoolName, string_enum};
+
+/// Whether a pool can run a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Now,
+    Later,
+    Never,
+}
+
+string_enum! {
+    /// What stands between a job and a pool.
+    pub enum ReasonCode else Other {
+        /// The cluster cannot be reached at present.
+        Unreachable = "unreachable",
+        /// None of the pool's nodes is up.
+        NodesDown = "nodes_down",
+        /// Too few of its devices are free.
+        Busy = "busy",
+        /// The grant maps the user to no account there.
+        Account = "account",
+        /// The job's `placement` rules it out.
+        Placement = "placement",
+        /// The job has native settings that the cluster does not take.
+        NotAllowed = "not_allowed",
+        /// The job needs an image and the pool runs none, or the reverse.
+        Image = "image",
+        /// It has another kind of accelerator, or none.
+        Kind = "kind",
+        /// Its accelerators are another vendor's.
+        Vendor = "vendor",
+        /// Its accelerators are another model.
+        Model = "model",
+        /// Its accelerators are sliced otherwise.
+        Mig = "mig",
+        /// Its accelerators have too little memory.
+        DeviceMemory = "device_memory",
+        /// A node has too few accelerators.
+        Count = "count",
+        /// A node has too few CPUs.
+        Cpus = "cpus",
+        /// A node has too little memory.
+        Memory = "memory",
+        /// A node has too little of another resource.
+        Extra = "extra",
+        /// Its time limit is too short.
+        Time = "time",
+        /// A reason that the reader does not know.
+        Other = "other",
+    }
+}
+
+impl ReasonCode {
+    pub const fn verdict(self) -> Verdict {
+        match self {
+            Self::Unreachable | Self::NodesDown | Self::Busy => Verdict::Later,
+            _ => Verdict::Never,
+        }
+    }
+}
+
+/// One thing that stands between a job and a pool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Reason {
+    pub code: ReasonCode,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn new(code: ReasonCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+/// The verdict on one pool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Candidate {
+    pub cluster: ClusterName,
+    pub pool: PoolName,
+    pub verdict: Verdict,
+    /// Empty if the verdict is `now`.
+    pub reasons: Vec<Reason>,
+}

@@ -1,0 +1,72 @@
+//! What to tell somebody whose job can never run.
+
+use std::collections::BTreeSet;
+
+use tolvo_model::{Candidate, ClusterName, JobSpec, ReasonCode};
+
+use crate::Judged;
+
+/// Why no pool can run a job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    /// Names the nearest thing on offer, and the rest.
+    pub message: String,
+    /// Every pool with its reasons, nearest first.
+    pub candidates: Vec<Candidate>,
+}
+
+impl Refusal {
+    pub(crate) fn explain(spec: &JobSpec, mut judged: Vec<Judged>) -> Self {
+        judged.sort_by_key(|it| it.candidate.reasons.iter().map(|reason| distance(reason.code)).sum::<u32>());
+        let job = match &spec.resources.accelerator {
+            Some(request) => format!("this job ({request})"),
+            None => "this job".to_owned(),
+        };
+        let message = match judged.first() {
+            None => "this project has no pool to run on; an administrator can grant it one".to_owned(),
+            Some(Judged { candidate: Candidate { cluster, pool, reasons, .. }, .. }) => {
+                let reasons =
+                    reasons.iter().map(|reason| reason.message.as_str()).collect::<Vec<_>>().join("; ");
+                let on_offer = on_offer(&judged);
+                format!(
+                    "no pool can run {job}. The nearest is {cluster}/{pool}, but {reasons}. On offer: {on_offer}"
+                )
+            }
+        };
+        Self { message, candidates: judged.into_iter().map(|it| it.candidate).collect() }
+    }
+
+    pub(crate) fn ambiguous_site(clusters: &BTreeSet<&ClusterName>) -> Self {
+        let names = clusters.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ");
+        let message = format!(
+            "`workdir` is a folder at one site, and the job fits several ({names}). \
+             Name one in `placement.clusters`, or with --cluster"
+        );
+        Self { message, candidates: Vec::new() }
+    }
+}
+
+/// How far a miss puts a pool from what was meant. What the user can simply change counts least.
+fn distance(code: ReasonCode) -> u32 {
+    match code {
+        ReasonCode::Placement => 1000,
+        ReasonCode::Kind => 200,
+        ReasonCode::Vendor => 100,
+        ReasonCode::Model => 20,
+        ReasonCode::Mig => 10,
+        _ => 1,
+    }
+}
+
+fn on_offer(judged: &[Judged]) -> String {
+    let hardware = judged.iter().map(|Judged { offer, .. }| match &offer.pool.accelerator {
+        Some(accelerator) => (offer.cluster, accelerator.to_string()),
+        None => (offer.cluster, "CPUs".to_owned()),
+    });
+    let distinct: BTreeSet<_> = hardware.collect();
+    distinct
+        .iter()
+        .map(|(cluster, hardware)| format!("{hardware} on {cluster}"))
+        .collect::<Vec<_>>()
+        .join(", ")
+}

@@ -1,0 +1,294 @@
+use serde_json::{Value, json};
+use tolvo_model::{Access, ClusterKind, Cpus, Entry, Inventory, PoolSettings, Verdict};
+
+use super::*;
+
+/// A Gaudi node on Kubernetes, and a DGX cut into slices under Slurm.
+struct World {
+    project: Project,
+    sites: BTreeMap<ClusterName, Site>,
+    fleet: Fleet,
+}
+
+fn pool(name: &str, settings: Value) -> Pool {
+    serde_json::from_value::<PoolSettings>(settings).unwrap().applied_to(Pool::new(name.parse().unwrap()))
+}
+
+fn dgx_pool(name: &str, accelerator: Value, accelerated_permille: u32) -> Pool {
+    let settings = json!({"accelerator": accelerator, "cpus_per_node": 64, "memory_per_node": "256Gi", "max_time": "1d"});
+    let mut pool =
+        Pool { accelerated_permille, cpu_step: Cpus::whole(2), threads_per_core: 2, ..pool(name, settings) };
+    pool.address.queue = Some(name.to_owned());
+    pool
+}
+
+impl World {
+    fn new() -> Self {
+        let mut world = Self { project: Project::default(), sites: BTreeMap::new(), fleet: Fleet::new() };
+        let gaudi = json!({
+            "accelerator": {"kind": "gaudi", "model": "gaudi1", "count_per_node": 8},
+            "cpus_per_node": 90, "memory_per_node": "690Gi",
+            "extra_per_node": {"hugepages-2Mi": "42000Mi", "vpc.amazonaws.com/efa": "4"},
+        });
+        let gaudi = Pool { images: Images::Required, cpu_step: Cpus::from_millis(1), ..pool("gaudi", gaudi) };
+        world.add("eks", ClusterKind::Kubernetes, vec![gaudi]);
+        let slice = |mig, count| json!({"kind": "gpu", "model": "a100", "mig": mig, "count_per_node": count});
+        let dgx = vec![
+            dgx_pool("cpu", Value::Null, 1000),
+            dgx_pool("prod10", slice("1g.10gb", 10), 357),
+            dgx_pool("prod40", slice("3g.40gb", 1), 107),
+            dgx_pool("prod80", json!({"kind": "gpu", "model": "a100", "memory": "80Gi"}), 250),
+        ];
+        world.add("dgx", ClusterKind::Slurm, dgx);
+        world
+    }
+
+    fn add(&mut self, name: &str, kind: ClusterKind, pools: Vec<Pool>) {
+        let name: ClusterName = name.parse().unwrap();
+        let site = Site { kind, description: None, labels: BTreeMap::new(), allowed: BTreeSet::new() };
+        self.sites.insert(name.clone(), site);
+        self.project
+            .grants
+            .insert(name.clone(), Grant { entry: Entry::Shared(Access::Gateway), pools: None });
+        self.fleet.insert(name, ClusterStatus { inventory: Some(Inventory { pools }), ..Default::default() });
+    }
+
+    fn status(&mut self, cluster: &str) -> &mut ClusterStatus {
+        self.fleet.get_mut(cluster).unwrap()
+    }
+
+    fn pools(&mut self, cluster: &str) -> &mut Vec<Pool> {
+        &mut self.status(cluster).inventory.as_mut().unwrap().pools
+    }
+
+    fn reach(&self) -> Reach<'_> {
+        Reach { project: &self.project, sites: &self.sites, fleet: &self.fleet }
+    }
+
+    fn route(&self, job: Value) -> Route {
+        self.reach().route(&spec(job), &"ada".parse().unwrap())
+    }
+
+    fn assignment(&self, job: Value) -> Assignment {
+        match self.route(job) {
+            Route::Place { assignment, .. } => *assignment,
+            other => panic!("not placed: {other:?}"),
+        }
+    }
+
+    fn place(&self, job: Value) -> String {
+        let Assignment { cluster, pool, .. } = self.assignment(job);
+        format!("{cluster}/{pool}")
+    }
+
+    fn refusal(&self, job: Value) -> String {
+        match self.route(job) {
+            Route::Never(refusal) => refusal.message,
+            other => panic!("not refused: {other:?}"),
+        }
+    }
+}
+
+fn spec(job: Value) -> JobSpec {
+    serde_json::from_value::<JobSpec>(job).unwrap().canonical()
+}
+
+fn wants(accelerator: Value) -> Value {
+    json!({"resources": {"accelerator": accelerator}})
+}
+
+fn gaudi(count: u32) -> Value {
+    json!({"image": "torch", "resources": {"accelerator": {"kind": "gaudi", "count": count}}})
+}
+
+#[test]
+fn hardware_decides_the_cluster() {
+    let world = World::new();
+    assert_eq!(world.place(gaudi(8)), "eks/gaudi");
+    assert_eq!(world.place(wants(json!({"mig": "1g.10gb"}))), "dgx/prod10");
+    assert_eq!(world.place(wants(json!({"model": "a100", "mig": "3g.40gb"}))), "dgx/prod40");
+    assert_eq!(world.place(json!({})), "dgx/cpu");
+}
+
+#[test]
+fn a_bare_gpu_is_a_whole_card_and_a_memory_floor_takes_the_smallest_device() {
+    let world = World::new();
+    assert_eq!(world.place(wants(json!({"kind": "gpu"}))), "dgx/prod80");
+    assert_eq!(world.place(wants(json!({"min_memory": "10Gi"}))), "dgx/prod10");
+    assert_eq!(world.place(wants(json!({"min_memory": "11Gi"}))), "dgx/prod40");
+    assert!(world.refusal(wants(json!({"min_memory": "8Gi", "count": 2}))).contains("a node has 1 devices"));
+}
+
+#[test]
+fn a_bare_gpu_means_nvidia_among_several_vendors_even_when_nvidia_is_down() {
+    let mut world = World::new();
+    let amd = pool("mi210", json!({"accelerator": {"kind": "gpu", "model": "mi210"}}));
+    world.add("amd", ClusterKind::Slurm, vec![amd]);
+    world.status("dgx").outage = Some("no route".into());
+    assert!(matches!(world.route(wants(json!({"kind": "gpu"}))), Route::Wait(_)));
+    let only_amd = json!({"resources": {"accelerator": {"kind": "gpu"}}, "placement": {"clusters": ["amd"]}});
+    assert_eq!(world.place(only_amd), "amd/mi210");
+}
+
+#[test]
+fn omitted_sizes_are_the_accelerators_share() {
+    let world = World::new();
+    let granted = |job| json!(world.assignment(job).granted);
+    let whole = granted(gaudi(8));
+    assert_eq!((&whole["cpus"], &whole["memory"]), (&json!(90), &json!("690Gi")));
+    assert_eq!(whole["extra"], json!({"hugepages-2Mi": "42000Mi", "vpc.amazonaws.com/efa": "4"}));
+    let one = granted(gaudi(1));
+    assert_eq!((&one["cpus"], &one["extra"]), (&json!(11.25), &json!({"hugepages-2Mi": "5250Mi"})));
+    let only_slice_of_its_size = granted(wants(json!({"mig": "3g.40gb"})));
+    assert_eq!((&only_slice_of_its_size["cpus"], &only_slice_of_its_size["time"]), (&json!(6), &json!("1d")));
+    assert_eq!(granted(json!({"image": "alpine"})), json!({"cpus": 1, "memory": "2Gi"}));
+}
+
+#[test]
+fn a_job_may_name_its_own_extras_within_what_a_node_has() {
+    let world = World::new();
+    let with = |extra| json!({"image": "torch", "native": {"kubernetes": {"extra": extra}}});
+    let granted = world.assignment(with(json!({"hugepages-2Mi": "1Gi"}))).granted;
+    assert_eq!(json!(granted.extra), json!({"hugepages-2Mi": "1Gi"}));
+    assert!(world.refusal(with(json!({"nvidia.com/gpu": "1"}))).contains("has 0 of nvidia.com/gpu"));
+}
+
+#[test]
+fn rounding_cpus_up_is_warned_about() {
+    let world = World::new();
+    for (resources, billed) in [
+        (json!({"cpus_per_task": 4}), None),
+        (json!({"cpus_per_task": 3}), Some("allocates 4")),
+        (json!({"cpus_per_task": 0.5, "tasks_per_node": 4}), Some("allocates 4")),
+        (json!({"cpus_per_task": 4, "whole_cores": true}), Some("allocates 8")),
+    ] {
+        let Route::Place { warnings, .. } = world.route(json!({"resources": resources})) else { panic!() };
+        assert_eq!(warnings.len(), usize::from(billed.is_some()), "{resources}");
+        assert!(warnings.iter().zip(billed).all(|(warning, billed)| warning.message.ends_with(billed)));
+    }
+}
+
+#[test]
+fn accelerator_nodes_are_the_last_choice_for_a_plain_job() {
+    let mut world = World::new();
+    world.add("plain", ClusterKind::Slurm, vec![pool("batch", json!({}))]);
+    assert_eq!(world.place(json!({})), "plain/batch");
+    assert_eq!(world.place(json!({"image": "alpine"})), "eks/gaudi");
+}
+
+#[test]
+fn a_job_without_an_image_needs_the_pools_default() {
+    let mut world = World::new();
+    let job = wants(json!({"kind": "gaudi"}));
+    assert!(world.refusal(job.clone()).contains("eks/gaudi, but it runs only containers"));
+    world.pools("eks")[0].images = Images::Default("base".into());
+    assert_eq!(world.assignment(job).image.as_deref(), Some("base"));
+}
+
+#[test]
+fn a_refusal_names_the_nearest_pool_and_all_on_offer() {
+    let world = World::new();
+    assert_eq!(
+        world.refusal(gaudi(9)),
+        "no pool can run this job (gaudi:9). The nearest is eks/gaudi, but a node has 8 devices, and the job \
+         needs 9. On offer: 1g.10gb:10 on dgx, 3g.40gb:1 on dgx, CPUs on dgx, a100:1 on dgx, gaudi1:8 on eks"
+    );
+    for (resources, cause) in [
+        (json!({"time": "25h"}), "its time limit is 1d, and the job needs 1d1h"),
+        (json!({"memory": "1Ti"}), "of memory, and the job needs 1Ti"),
+        (json!({"cpus_per_task": 1000000, "tasks_per_node": u32::MAX}), "a node has 64 CPUs"),
+        (json!({"accelerator": {"model": "h100"}}), "dgx/prod80, but it has a100, not h100"),
+    ] {
+        let message = world.refusal(json!({"resources": resources}));
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn an_outage_is_later_and_not_never() {
+    let mut world = World::new();
+    world.pools("eks")[0].nodes_up = 0;
+    let best = &world.reach().candidates(&spec(gaudi(8)), &"ada".parse().unwrap())[0];
+    assert_eq!((best.verdict, best.reasons[0].code), (Verdict::Later, ReasonCode::NodesDown));
+    assert_eq!(world.place(gaudi(8)), "eks/gaudi", "an autoscaler reacts only to a job that was sent");
+    world.status("eks").outage = Some("timed out".into());
+    let waiting = Waiting::new(WaitReason::ClusterUnreachable, "eks cannot be reached: timed out");
+    assert_eq!(world.route(gaudi(8)), Route::Wait(waiting));
+}
+
+#[test]
+fn a_cluster_never_seen_puts_off_the_refusal_only_if_it_could_matter() {
+    let mut world = World::new();
+    world.fleet.remove("eks");
+    assert_eq!(world.route(gaudi(8)), Route::Unseen(vec!["eks".parse().unwrap()]));
+    assert_eq!(world.place(json!({})), "dgx/cpu");
+    let tied = json!({"resources": {"time": "2d"}, "placement": {"scheduler": "slurm"}});
+    assert!(matches!(world.route(tied), Route::Never(_)));
+}
+
+#[test]
+fn native_settings_need_the_sites_leave() {
+    let mut world = World::new();
+    let job =
+        json!({"image": "torch", "native": {"kubernetes": {"host_ipc": true, "capabilities": ["SYS_NICE"]}}});
+    let message = world.refusal(job.clone());
+    assert!(message.contains("not allow `host_ipc`; eks does not allow `capability:SYS_NICE`"), "{message}");
+    world.sites.get_mut("eks").unwrap().allowed =
+        ["host_ipc", "capability:SYS_NICE"].map(String::from).into();
+    assert_eq!(world.place(job), "eks/gaudi");
+    let for_slurm_only = json!({"image": "torch", "native": {"slurm": {}}});
+    assert!(matches!(world.route(for_slurm_only), Route::Never(_)));
+}
+
+#[test]
+fn placement_narrows_but_never_widens_a_grant() {
+    let mut world = World::new();
+    assert_eq!(world.place(json!({"placement": {"queue": "prod40"}})), "dgx/prod40");
+    let namespace = Access::Namespace { namespace: "ns".into(), queue: Some("ours".into()) };
+    world.project.grants.get_mut("eks").unwrap().entry = Entry::Shared(namespace);
+    assert!(matches!(world.route(json!({"image": "a", "placement": {"queue": "theirs"}})), Route::Never(_)));
+    world.project.grants.get_mut("dgx").unwrap().pools = Some(vec!["prod10".parse().unwrap()]);
+    assert!(matches!(world.route(json!({"placement": {"queue": "prod40"}})), Route::Never(_)));
+}
+
+#[test]
+fn a_member_without_an_account_is_refused_with_the_cause() {
+    let mut world = World::new();
+    world.project.grants.get_mut("dgx").unwrap().entry =
+        Entry::Mapped { users: BTreeMap::new(), account: None };
+    assert!(world.refusal(wants(json!({"mig": "1g.10gb"}))).contains("ada has no Unix account"));
+}
+
+#[test]
+fn a_side_door_pool_is_used_only_when_named() {
+    let mut world = World::new();
+    world.pools("dgx")[3].by_name_only = true;
+    assert!(matches!(world.route(wants(json!({"kind": "gpu"}))), Route::Never(_)));
+    let named = json!({"resources": {"accelerator": {"kind": "gpu"}}, "placement": {"queue": "prod80"}});
+    assert_eq!(world.place(named), "dgx/prod80");
+}
+
+#[test]
+fn a_workdir_needs_one_site() {
+    let mut world = World::new();
+    let job = json!({"workdir": "~/repo"});
+    assert_eq!(world.place(job.clone()), "dgx/cpu");
+    world.add("plain", ClusterKind::Slurm, vec![pool("batch", json!({}))]);
+    assert!(world.refusal(job.clone()).contains("fits several (dgx, plain)"));
+    world.project.default_cluster = Some("dgx".parse().unwrap());
+    assert_eq!(world.place(job), "dgx/cpu");
+}
+
+#[test]
+fn mistyped_names_get_the_nearest() {
+    let job = spec(json!({"placement": {"clusters": ["dgx", "eksx"], "pools": ["gauid"]}}));
+    let errors: Vec<String> =
+        World::new().reach().unknown_names(&job).iter().map(ToString::to_string).collect();
+    assert_eq!(
+        errors,
+        [
+            "placement.clusters[1]: this project has no cluster `eksx`; did you mean `eks`?",
+            "placement.pools[0]: this project has no pool `gauid`; did you mean `gaudi`?",
+        ]
+    );
+}
