@@ -44,8 +44,13 @@ pub trait Backend: Send + Sync {
     /// Removes what ended attempts left behind, and nothing of the user's.
     async fn clean(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>>;
 
-    /// Removes old leftovers of `prepare` and `submit` that belong to no attempt in `known`.
-    async fn sweep(&self, access: &Access, known: &BTreeSet<AttemptName>) -> Result<(), ClusterError>;
+    /// Removes what `prepare` and `submit` made before `cutoff` for no attempt in `known`.
+    async fn sweep(
+        &self,
+        access: &Access,
+        known: &BTreeSet<AttemptName>,
+        cutoff: Timestamp,
+    ) -> Result<(), ClusterError>;
 
     fn hints(&self) -> &Hints;
 }

@@ -105,6 +105,10 @@ impl Task {
         Change::Decided { task: self.index, version: self.version, decision }
     }
 
+    pub fn next_attempt_number(&self) -> u32 {
+        self.attempts.last().map_or(1, |attempt| attempt.number + 1)
+    }
+
     pub fn awaits_dispatch(&self, now: Timestamp) -> bool {
         matches!(self.stage, Stage::Queued { not_before, .. } if not_before.is_none_or(|time| time <= now))
     }
@@ -146,8 +150,8 @@ impl Task {
                 let not_before = Some(after(now, REDISPATCH_AFTER));
                 self.stage = Stage::Queued { waiting: Some(waiting.clone()), not_before };
             }
-            (Stage::Assigned(assignment), Decision::Begin(name), last) => {
-                let number = last.map_or(1, |attempt| attempt.number + 1);
+            (Stage::Assigned(assignment), Decision::Begin(name), _) => {
+                let number = self.next_attempt_number();
                 self.attempts.push(Attempt::begin(number, name.clone(), (**assignment).clone(), now));
                 self.stage = Stage::Attempted;
             }

@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use refusal::Refusal;
+pub use refusal::{Refusal, Unseen};
 use tolvo_model::{
     AcceleratorKind, Assignment, ByteSize, Candidate, ClusterName, ClusterStatus, FieldError, Fleet, Grant,
     Images, JobSpec, Pool, Project, ReasonCode, Site, UserId, Vendor, WaitReason, Waiting, Warning,
@@ -50,7 +50,7 @@ pub enum Route {
     /// It fits only clusters that cannot be reached at present.
     Wait(Waiting),
     /// It fits nothing that is known, but these clusters have never been seen.
-    Unseen(Vec<ClusterName>),
+    Unseen(Unseen),
     Never(Refusal),
 }
 
@@ -66,7 +66,7 @@ impl<'a> Reach<'a> {
             return if unseen.is_empty() {
                 Route::Never(Refusal::explain(spec, judged))
             } else {
-                Route::Unseen(unseen)
+                Route::Unseen(Unseen::of(unseen, self.fleet))
             };
         };
         match candidate.reasons.iter().find(|reason| reason.code == ReasonCode::Unreachable) {

@@ -1,8 +1,8 @@
-//! What to tell somebody whose job can never run.
+//! What to tell somebody whose job fits nowhere.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
-use tolvo_model::{Candidate, ClusterName, JobSpec, ReasonCode};
+use tolvo_model::{Candidate, ClusterName, Fleet, JobSpec, ReasonCode};
 
 use crate::Judged;
 
@@ -43,6 +43,33 @@ impl Refusal {
              Name one in `placement.clusters`, or with --cluster"
         );
         Self { message, candidates: Vec::new() }
+    }
+}
+
+/// Clusters that might run a job but have never answered, each with its outage if one is known.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unseen(Vec<(ClusterName, Option<String>)>);
+
+impl Unseen {
+    pub(crate) fn of(clusters: Vec<ClusterName>, fleet: &Fleet) -> Self {
+        let outage = |name: &ClusterName| fleet.get(name).and_then(|status| status.outage.clone());
+        Self(clusters.into_iter().map(|name| (name.clone(), outage(&name))).collect())
+    }
+
+    /// Whether the first look at one of them is still under way.
+    pub fn awaits_first_look(&self) -> bool {
+        self.0.iter().any(|(_, outage)| outage.is_none())
+    }
+}
+
+impl fmt::Display for Unseen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the job fits no pool that is known")?;
+        for (cluster, outage) in &self.0 {
+            write!(f, "; cluster {cluster} has not answered yet")?;
+            outage.as_ref().map_or(Ok(()), |outage| write!(f, " ({outage})"))?;
+        }
+        Ok(())
     }
 }
 

@@ -220,7 +220,7 @@ fn an_outage_is_later_and_not_never() {
 fn a_cluster_never_seen_puts_off_the_refusal_only_if_it_could_matter() {
     let mut world = World::new();
     world.fleet.remove("eks");
-    assert_eq!(world.route(gaudi(8)), Route::Unseen(vec!["eks".parse().unwrap()]));
+    assert!(matches!(world.route(gaudi(8)), Route::Unseen(it) if it.to_string().contains("cluster eks")));
     assert_eq!(world.place(json!({})), "dgx/cpu");
     let tied = json!({"resources": {"time": "2d"}, "placement": {"scheduler": "slurm"}});
     assert!(matches!(world.route(tied), Route::Never(_)));

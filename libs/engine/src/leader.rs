@@ -1,0 +1,99 @@
+//! The loops that serve one cluster. They run side by side, so a slow call holds up only its own.
+
+mod clean;
+mod inventory;
+mod logs;
+mod observe;
+mod send;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tolvo_backend::Backend;
+use tolvo_model::{Attempt, AttemptName, Change, ClusterName, JobKey, Progress, Task};
+use tolvo_store::{Error, Store, Subscription, Topic, Worklist};
+
+use crate::{Cluster, Engine, or_log};
+
+pub(crate) struct Leader<'a> {
+    engine: &'a Engine,
+    store: &'a Store,
+    name: &'a ClusterName,
+    backend: &'a dyn Backend,
+    keep_finished: Duration,
+    /// Attempts that are being sent right now. A poll would only find them missing.
+    in_flight: Mutex<BTreeSet<AttemptName>>,
+}
+
+type Records = Vec<(JobKey, Progress)>;
+
+/// An attempt, with the record that it was read from.
+#[derive(Clone, Copy)]
+struct Entry<'r> {
+    job: &'r JobKey,
+    progress: &'r Progress,
+    task: &'r Task,
+    attempt: &'r Attempt,
+}
+
+impl<'a> Leader<'a> {
+    pub(crate) fn new(engine: &'a Engine, name: &'a ClusterName, cluster: &'a Cluster) -> Self {
+        Self {
+            engine,
+            store: &engine.store,
+            name,
+            backend: &*cluster.backend,
+            keep_finished: cluster.keep_finished,
+            in_flight: Mutex::default(),
+        }
+    }
+
+    pub(crate) async fn run(&self) {
+        tokio::join!(
+            self.keep_taking_inventory(),
+            self.keep_sending(),
+            self.keep_stopping(),
+            self.keep_observing(),
+            self.keep_copying_logs(),
+            self.keep_cleaning(),
+        );
+    }
+
+    fn in_flight(&self) -> MutexGuard<'_, BTreeSet<AttemptName>> {
+        self.in_flight.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn subscribe(&self) -> Subscription {
+        self.store.subscribe(Topic::Cluster(self.name))
+    }
+
+    async fn followed(&self) -> Result<Records, Error> {
+        self.store.worklist(&self.engine.projects, &Worklist::Follow(self.name.clone())).await
+    }
+
+    /// This cluster's attempts among `records`, but for those being sent.
+    fn entries<'r>(&self, records: &'r Records) -> Vec<Entry<'r>> {
+        let in_flight = self.in_flight();
+        let all = records.iter().flat_map(|(job, progress)| {
+            progress.attempts().map(move |(task, attempt)| Entry { job, progress, task, attempt })
+        });
+        all.filter(|it| it.attempt.assignment.cluster == *self.name && !in_flight.contains(&it.attempt.name))
+            .collect()
+    }
+
+    /// Gives the new progress if the change was stored.
+    async fn record(&self, job: &JobKey, progress: &Progress, change: &Change) -> Option<Progress> {
+        let after = or_log("store a change", self.store.apply(job, progress, change).await)??;
+        if after.state() != progress.state() {
+            tracing::info!(%job, state = %after.state(), "job changed state");
+        }
+        Some(after)
+    }
+}
+
+fn attempts<'r>(entries: &[Entry<'r>]) -> Vec<&'r Attempt> {
+    entries.iter().map(|entry| entry.attempt).collect()
+}

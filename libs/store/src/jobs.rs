@@ -1,0 +1,170 @@
+//! Accepting, reading and changing one job.
+
+use redis::AsyncCommands;
+use sha2::{Digest, Sha256};
+use tolvo_model::{Change, Job, JobKey, JobSpec, Progress, ProjectName, Submission, Timestamp, UserId};
+
+use crate::{
+    Error, Event, Store, Topic, Worklist,
+    events::MOST_EVENTS,
+    keys::{self, Index},
+    scripts, wakeups,
+};
+
+/// A client's idempotency key, and the request that it came with.
+pub struct Idempotency {
+    project: ProjectName,
+    key: String,
+    request_digest: String,
+}
+
+impl Idempotency {
+    pub fn new(project: &ProjectName, user: &UserId, key: &[u8], spec: &JobSpec) -> Result<Self, Error> {
+        let digest =
+            Sha256::new().chain_update(user.as_str()).chain_update("\n").chain_update(key).finalize();
+        Ok(Self {
+            project: project.clone(),
+            key: keys::idempotency(project, &hex::encode(digest)),
+            request_digest: hex::encode(Sha256::digest(serde_json::to_vec(spec)?)),
+        })
+    }
+
+    fn judge(&self, receipt: &str) -> Result<Accepted, Error> {
+        let (request_digest, id) = receipt.split_once(' ').unwrap_or_default();
+        let job = JobKey { project: self.project.clone(), id: id.parse()? };
+        Ok(if request_digest == self.request_digest {
+            Accepted::Before(job)
+        } else {
+            Accepted::KeyTaken(job)
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Accepted {
+    Now,
+    /// The same key and request made this job.
+    Before(JobKey),
+    /// The same key made this job from another request.
+    KeyTaken(JobKey),
+}
+
+impl Store {
+    /// Stores a new job, its idempotency key, its indexes and its first event in one write.
+    #[tracing::instrument(skip_all, fields(job = %job.submission.id))]
+    pub async fn accept(&self, job: &Job, idempotency: Option<&Idempotency>) -> Result<Accepted, Error> {
+        let Job { submission, progress } = job;
+        let key = submission.key();
+        let mut script = scripts::ACCEPT.key(keys::job(&key));
+        script.key(keys::events(&key.project));
+        script.key(idempotency.map_or_else(|| keys::idempotency(&key.project, ""), |it| it.key.clone()));
+        for index in Index::of_submission(submission).chain(Index::of_progress(progress)) {
+            script.key(index.key(&key.project));
+        }
+        let earlier: Option<String> = script
+            .arg(key.id.as_str())
+            .arg(serde_json::to_vec(submission)?)
+            .arg(serde_json::to_vec(progress)?)
+            .arg(serde_json::to_vec(&Event::of(&key, progress, submission.created_at))?)
+            .arg(MOST_EVENTS)
+            .arg(keys::CHANNEL)
+            .arg(wakeups::message([Topic::Project(&key.project), Topic::Queue]))
+            .arg(idempotency.map(|it| format!("{} {}", it.request_digest, key.id)).unwrap_or_default())
+            .invoke_async(&mut self.redis())
+            .await?;
+        idempotency.zip(earlier).map_or(Ok(Accepted::Now), |(it, receipt)| it.judge(&receipt))
+    }
+
+    /// What an idempotency key already stands for, if anything.
+    pub async fn accepted_with(&self, idempotency: &Idempotency) -> Result<Option<Accepted>, Error> {
+        let receipt: Option<String> = self.redis().get(&idempotency.key).await?;
+        receipt.map(|receipt| idempotency.judge(&receipt)).transpose()
+    }
+
+    pub async fn job(&self, key: &JobKey) -> Result<Option<Job>, Error> {
+        Ok(self.jobs(std::slice::from_ref(key)).await?.pop())
+    }
+
+    /// Those of `keys` that exist, in order.
+    pub async fn jobs(&self, keys: &[JobKey]) -> Result<Vec<Job>, Error> {
+        let mut reads = redis::pipe();
+        for key in keys {
+            reads.hmget(keys::job(key), &["submission", "progress"]);
+        }
+        let records: Vec<(Option<String>, Option<String>)> = self.read_all(&reads).await?;
+        let parse = |(submission, progress): (String, String)| {
+            let submission: Submission = serde_json::from_str(&submission)?;
+            Ok(Job { submission, progress: serde_json::from_str(&progress)? })
+        };
+        records.into_iter().filter_map(|(submission, progress)| submission.zip(progress)).map(parse).collect()
+    }
+
+    pub async fn progress(&self, key: &JobKey) -> Result<Option<Progress>, Error> {
+        let stored: Option<String> = self.redis().hget(keys::job(key), "progress").await?;
+        Ok(stored.as_deref().map(serde_json::from_str).transpose()?)
+    }
+
+    /// Applies `change` to the job, starting from the `progress` that the caller has read.
+    /// Gives the new progress, or `None` if the change was out of date or altered nothing.
+    pub async fn apply(
+        &self,
+        key: &JobKey,
+        progress: &Progress,
+        change: &Change,
+    ) -> Result<Option<Progress>, Error> {
+        let mut reread = None;
+        loop {
+            let (before, now) = (reread.as_ref().unwrap_or(progress), Timestamp::now());
+            let Some(after) = before.apply(change, now) else { return Ok(None) };
+            if self.replace(key, before, &after, now).await? {
+                return Ok(Some(after));
+            }
+            let Some(current) = self.progress(key).await? else { return Ok(None) };
+            reread = Some(current);
+        }
+    }
+
+    async fn replace(
+        &self,
+        key: &JobKey,
+        before: &Progress,
+        after: &Progress,
+        now: Timestamp,
+    ) -> Result<bool, Error> {
+        let (was_in, is_in) = (Index::of_progress(before), Index::of_progress(after));
+        let mut script = scripts::UPDATE.key(keys::job(key));
+        script.key(keys::events(&key.project));
+        for index in is_in.difference(&was_in).chain(was_in.difference(&is_in)) {
+            script.key(index.key(&key.project));
+        }
+        let workers = is_in.iter().filter_map(|index| match index {
+            Index::Work(Worklist::Queue) => Some(Topic::Queue),
+            Index::Work(Worklist::Follow(cluster)) => Some(Topic::Cluster(cluster)),
+            _ => None,
+        });
+        let replaced = script
+            .arg(key.id.as_str())
+            .arg(before.revision)
+            .arg(after.revision)
+            .arg(serde_json::to_vec(after)?)
+            .arg(serde_json::to_vec(&Event::of(key, after, now))?)
+            .arg(MOST_EVENTS)
+            .arg(keys::CHANNEL)
+            .arg(wakeups::message(workers.chain([Topic::Job(&key.id), Topic::Project(&key.project)])))
+            .arg(is_in.difference(&was_in).count())
+            .invoke_async(&mut self.redis())
+            .await?;
+        Ok(replaced)
+    }
+
+    /// One reply for each command. Redis refuses an empty pipeline.
+    pub(crate) async fn read_all<T: redis::FromRedisValue>(
+        &self,
+        reads: &redis::Pipeline,
+    ) -> Result<Vec<T>, Error> {
+        if reads.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(reads.query_async(&mut self.redis()).await?)
+    }
+}

@@ -1,0 +1,120 @@
+//! Every key. Those of one project share the hash tag `{project}`, so one script may touch them.
+
+use std::{collections::BTreeSet, fmt};
+
+use tolvo_model::{ClusterName, JobKey, Progress, ProjectName, Stage, State, Submission, UserId, WrapUp};
+
+use crate::LogKey;
+
+pub(crate) const ABOUT: &str = "tolvo:about";
+pub(crate) const PROJECTS: &str = "tolvo:projects";
+pub(crate) const CLUSTERS: &str = "tolvo:{clusters}:status";
+pub(crate) const POLLS: &str = "tolvo:{clusters}:polled";
+pub(crate) const CHANNEL: &str = "tolvo:changes";
+
+fn in_project(project: &ProjectName, rest: fmt::Arguments<'_>) -> String {
+    format!("tolvo:{{{project}}}:{rest}")
+}
+
+pub(crate) fn job(job: &JobKey) -> String {
+    in_project(&job.project, format_args!("job:{}", job.id))
+}
+
+pub(crate) fn events(project: &ProjectName) -> String {
+    in_project(project, format_args!("events"))
+}
+
+pub(crate) fn idempotency(project: &ProjectName, digest: &str) -> String {
+    in_project(project, format_args!("idempotency:{digest}"))
+}
+
+pub(crate) struct LogKeys {
+    pub(crate) about: String,
+    pub(crate) head: String,
+    pub(crate) tail: String,
+}
+
+pub(crate) fn log(LogKey { job, task, attempt, node }: &LogKey) -> LogKeys {
+    let about = in_project(&job.project, format_args!("log:{}:{task}:{attempt}:{node}", job.id));
+    LogKeys { head: format!("{about}:head"), tail: format!("{about}:tail"), about }
+}
+
+/// Work that one replica does at a time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Dispatch,
+    Lead(ClusterName),
+}
+
+pub(crate) fn lease(duty: &Duty) -> String {
+    match duty {
+        Duty::Dispatch => "tolvo:lease:dispatch".to_owned(),
+        Duty::Lead(cluster) => format!("tolvo:lease:lead:{cluster}"),
+    }
+}
+
+/// Jobs that the engine has something to do for. Finished jobs are in none of these.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Worklist {
+    /// A task waits for a pool.
+    Queue,
+    /// A task is on its way to the cluster or in it, or its log is still being copied.
+    Follow(ClusterName),
+    /// An ended attempt has left something in the cluster.
+    CleanUp(ClusterName),
+}
+
+/// A sorted set of job ids, all with score 0 so that they sort by age.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Index {
+    All,
+    User(UserId),
+    Label(String, String),
+    State(State),
+    Cluster(ClusterName),
+    Work(Worklist),
+}
+
+impl Index {
+    pub(crate) fn key(&self, project: &ProjectName) -> String {
+        let key = |rest: fmt::Arguments<'_>| in_project(project, rest);
+        match self {
+            Self::All => key(format_args!("jobs")),
+            Self::User(user) => key(format_args!("jobs:user:{user}")),
+            Self::Label(name, value) => key(format_args!("jobs:label:{name}={value}")),
+            Self::State(state) => key(format_args!("jobs:state:{state}")),
+            Self::Cluster(cluster) => key(format_args!("jobs:cluster:{cluster}")),
+            Self::Work(Worklist::Queue) => key(format_args!("work:queue")),
+            Self::Work(Worklist::Follow(cluster)) => key(format_args!("work:follow:{cluster}")),
+            Self::Work(Worklist::CleanUp(cluster)) => key(format_args!("work:clean:{cluster}")),
+        }
+    }
+
+    /// The indexes that a job is in for good.
+    pub(crate) fn of_submission(job: &Submission) -> impl Iterator<Item = Self> {
+        let labels = job.spec.labels.iter().map(|(name, value)| Self::Label(name.clone(), value.clone()));
+        [Self::All, Self::User(job.user.clone())].into_iter().chain(labels)
+    }
+
+    /// The indexes that a job is in while it stands at `progress`.
+    pub(crate) fn of_progress(progress: &Progress) -> BTreeSet<Self> {
+        let mut indexes = BTreeSet::from([Self::State(progress.state())]);
+        for task in &progress.tasks {
+            indexes.extend(task.assignment().map(|assignment| Self::Cluster(assignment.cluster.clone())));
+            indexes.extend(match &task.stage {
+                Stage::Queued { .. } => Some(Self::Work(Worklist::Queue)),
+                Stage::Assigned(assignment) => Some(Self::Work(Worklist::Follow(assignment.cluster.clone()))),
+                Stage::Attempted | Stage::Ended(_) => None,
+            });
+        }
+        for (_, attempt) in progress.attempts() {
+            let cluster = attempt.assignment.cluster.clone();
+            indexes.extend(match attempt.wrap_up {
+                WrapUp::CopyLog => Some(Self::Work(Worklist::Follow(cluster))),
+                WrapUp::CleanUp => Some(Self::Work(Worklist::CleanUp(cluster))),
+                WrapUp::Done => None,
+            });
+        }
+        indexes
+    }
+}

@@ -1,0 +1,42 @@
+#!lua flags=no-writes
+-- Finds, newest first, the ids that are in at least one index of every group. It leaps from index
+-- to index, so the work follows the smallest group and never the number of jobs.
+-- Returns the ids, and the id to go on below if the search has not reached the end.
+local below, limit, most_leaps = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+
+local groups, used = {}, 0
+for position = 4, #ARGV do
+    local size = tonumber(ARGV[position])
+    groups[#groups + 1] = { unpack(KEYS, used + 1, used + size) }
+    used = used + size
+end
+
+local function newest(group, bound)
+    local best
+    for _, index in ipairs(group) do
+        local id = redis.call('ZRANGE', index, bound, '-', 'BYLEX', 'REV', 'LIMIT', 0, 1)[1]
+        if id and (not best or id > best) then best = id end
+    end
+    return best
+end
+
+local ids = {}
+local bound = below == '' and '+' or '(' .. below
+for _ = 1, most_leaps do
+    local first = newest(groups[1], bound)
+    if not first then return { ids, false } end
+    local id = first
+    for position = 2, #groups do
+        id = newest(groups[position], '[' .. id)
+        if not id then return { ids, false } end
+    end
+    if id == first then
+        if #ids == limit then break end
+        ids[#ids + 1] = id
+        bound = '(' .. id
+    else
+        bound = '[' .. id
+    end
+    below = first
+end
+return { ids, below }

@@ -1,0 +1,239 @@
+//! These run against a real Redis, one for each test.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use tempfile::TempDir;
+use tolvo_model::{
+    Change, Decision, Job, JobId, JobKey, JobSpec, Progress, State, Submission, Timestamp, WaitReason,
+    Waiting,
+};
+
+use super::*;
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+struct Fixture {
+    store: Store,
+    server: PrivateServer,
+    folder: TempDir,
+}
+
+impl Fixture {
+    async fn new() -> Self {
+        Self::in_folder(tempfile::tempdir().unwrap()).await
+    }
+
+    async fn in_folder(folder: TempDir) -> Self {
+        let server = PrivateServer::start(&folder.path().join("a long name ".repeat(12))).await.unwrap();
+        let store = Store::open(server.address(), ByteSize::from_bytes(20)).await.unwrap();
+        Self { store, server, folder }
+    }
+
+    async fn add(&self, job: Job) -> JobKey {
+        assert_eq!(self.store.accept(&job, None).await.unwrap(), Accepted::Now);
+        job.submission.key()
+    }
+
+    async fn command(&self, words: &[&str]) {
+        let _ = redis::cmd(words[0]).arg(&words[1..]).exec_async(&mut self.store.redis()).await;
+    }
+
+    async fn append(&self, log: &LogKey, bytes: &str) {
+        let from = self.store.log_positions(std::slice::from_ref(log)).await.unwrap().remove(0);
+        assert!(self.store.append_log(log, &from, bytes.as_bytes(), bytes, false).await.unwrap());
+    }
+
+    async fn read(&self, log: &LogKey, offset: u64) -> (u64, String) {
+        let chunk = self.store.read_log(log, offset).await.unwrap();
+        (chunk.offset, String::from_utf8(chunk.bytes).unwrap())
+    }
+}
+
+fn project() -> ProjectName {
+    "vision".parse().unwrap()
+}
+
+fn job(number: i64, user: &str, labels: &[(&str, &str)]) -> Job {
+    let created_at = Timestamp::from_second(number).unwrap();
+    let labels: BTreeMap<_, _> = labels.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
+    let spec = JobSpec { command: vec!["true".into()], labels, ..JobSpec::default() };
+    let (id, user) = (JobId::new(created_at, rand::random()), user.parse().unwrap());
+    let submission = Submission { id, project: project(), user, spec, warnings: Vec::new(), created_at };
+    Job { submission, progress: Progress::accepted() }
+}
+
+fn idempotency(job: &Job) -> Idempotency {
+    Idempotency::new(&project(), &job.submission.user, b"key", &job.submission.spec).unwrap()
+}
+
+fn log() -> LogKey {
+    LogKey { job: job(1, "ada", &[]).submission.key(), task: 0, attempt: 1, node: 0 }
+}
+
+fn hold(message: &str) -> Change {
+    Progress::accepted().tasks[0].change(Decision::Hold(Waiting::new(WaitReason::Other, message)))
+}
+
+#[tokio::test]
+async fn one_key_sent_many_times_at_once_makes_one_job() {
+    let Fixture { store, .. } = &Fixture::new().await;
+    let accept = async |job: Job| store.accept(&job, Some(&idempotency(&job))).await.unwrap();
+    let replies = join_all((0..20).map(|_| accept(job(1, "ada", &[])))).await;
+    let stored = store.list(&project(), &JobFilter::default(), None, 100).await.unwrap().jobs;
+    let [first] = &stored[..] else { panic!("{} jobs", stored.len()) };
+    let key = first.submission.key();
+    assert_eq!(replies.iter().filter(|reply| **reply == Accepted::Before(key.clone())).count(), 19);
+
+    assert_eq!(accept(job(2, "ada", &[("other", "request")])).await, Accepted::KeyTaken(key));
+    assert_eq!(accept(job(3, "bob", &[])).await, Accepted::Now, "a key is one user's");
+}
+
+#[tokio::test]
+async fn of_two_decisions_on_one_version_only_the_first_holds() {
+    let fixture = Fixture::new().await;
+    let (store, key, read) = (&fixture.store, fixture.add(job(1, "ada", &[])).await, Progress::accepted());
+    let first = store.apply(&key, &read, &hold("first")).await.unwrap();
+    assert_eq!(store.apply(&key, &read, &hold("second")).await.unwrap(), None);
+    assert_eq!(store.progress(&key).await.unwrap(), first);
+
+    let cancelled = store.apply(&key, &read, &Change::Cancel).await.unwrap().unwrap();
+    assert_eq!((cancelled.state(), cancelled.revision), (State::Cancelled, 3));
+    assert_eq!(store.worklist(&[project()], &Worklist::Queue).await.unwrap(), []);
+    let events = store.events_after(&project(), 1).await.unwrap().events;
+    let seen: Vec<_> = events.iter().map(|(number, event)| (*number, event.state)).collect();
+    assert_eq!(seen, [(2, State::Queued), (3, State::Cancelled)]);
+}
+
+#[tokio::test]
+async fn pages_of_a_filtered_list_add_up_to_exactly_the_matches() {
+    let fixture = Fixture::new().await;
+    for number in 0..60 {
+        let user = if number % 2 == 0 { "ada" } else { "bob" };
+        let key = fixture.add(job(number, user, &[("third", &(number % 3).to_string())])).await;
+        if number % 5 == 0 {
+            fixture.store.apply(&key, &Progress::accepted(), &Change::Cancel).await.unwrap();
+        }
+    }
+    let labels = vec![("third".to_owned(), "0".to_owned())];
+    let both = JobFilter { user: "ada".parse().ok(), labels, ..JobFilter::default() };
+    let cases: [(JobFilter, fn(&i64) -> bool); 4] = [
+        (JobFilter::default(), |_| true),
+        (both.clone(), |n| n % 6 == 0),
+        (JobFilter { states: vec![State::Queued], ..both.clone() }, |n| n % 6 == 0 && n % 5 != 0),
+        (JobFilter { states: vec![State::Queued, State::Cancelled], ..both }, |n| n % 6 == 0),
+    ];
+    for (filter, matches) in cases {
+        let (mut found, mut below) = (Vec::new(), None);
+        loop {
+            let page = fixture.store.list(&project(), &filter, below.as_ref(), 4).await.unwrap();
+            assert!((1..=4).contains(&page.jobs.len()));
+            found.extend(page.jobs.iter().map(|job| job.submission.created_at.as_second()));
+            let Some(next) = page.next else { break };
+            below = Some(next);
+        }
+        assert_eq!(found, (0..60).rev().filter(matches).collect::<Vec<_>>());
+    }
+}
+
+#[tokio::test]
+async fn a_repeated_append_adds_nothing() {
+    let (fixture, log) = (Fixture::new().await, log());
+    for expected in [true, false] {
+        let appended = fixture.store.append_log(&log, &LogPosition::default(), b"abc", "3", false).await;
+        assert_eq!(appended.unwrap(), expected);
+    }
+    assert_eq!(fixture.read(&log, 1).await, (1, "bc".into()));
+    assert_eq!(fixture.read(&log, 3).await, (3, String::new()));
+}
+
+#[tokio::test]
+async fn a_log_past_its_limit_keeps_head_and_tail_at_their_own_offsets() {
+    let (fixture, log) = (Fixture::new().await, log());
+    fixture.append(&log, "0123456").await;
+    fixture.append(&log, "789abcde").await;
+    assert_eq!(fixture.read(&log, 5).await, (5, "56789abcde".into()));
+    for bytes in ["fghij", "klmno", "pqrst"] {
+        fixture.append(&log, bytes).await;
+    }
+    assert_eq!(fixture.read(&log, 0).await, (0, "0123456789".into()));
+    assert_eq!(fixture.read(&log, 10).await, (20, "klmnopqrst".into()));
+}
+
+#[tokio::test]
+async fn the_last_lines_are_found_across_chunks() {
+    let (fixture, log) = (Fixture::new().await, log());
+    for bytes in ["one\ntw", "o\n", "three\n"] {
+        fixture.append(&log, bytes).await;
+    }
+    for (lines, offset) in [(0, 14), (1, 8), (2, 4), (3, 0), (9, 0)] {
+        assert_eq!(fixture.store.log_tail_offset(&log, 14, lines).await.unwrap(), offset, "{lines} lines");
+    }
+}
+
+#[tokio::test]
+async fn a_lease_has_one_holder_until_it_is_released_or_runs_out() {
+    let Fixture { store, .. } = &Fixture::new().await;
+    let hold = async |holder, term| store.hold(&Duty::Dispatch, holder, term).await.unwrap();
+    assert!(hold("a", DEADLINE).await);
+    store.release(&Duty::Dispatch, "b").await.unwrap();
+    assert!(!hold("b", DEADLINE).await);
+    store.release(&Duty::Dispatch, "a").await.unwrap();
+    assert!(hold("b", Duration::from_millis(1)).await);
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    assert!(hold("a", DEADLINE).await);
+}
+
+#[tokio::test]
+async fn a_change_wakes_those_who_wait_for_it() {
+    let fixture = Fixture::new().await;
+    let key = fixture.add(job(1, "ada", &[])).await;
+    let mut changes = fixture.store.subscribe(Topic::Job(&key.id));
+    fixture.store.apply(&key, &Progress::accepted(), &Change::Cancel).await.unwrap();
+    tokio::time::timeout(DEADLINE, changes.changed(Duration::MAX)).await.unwrap();
+}
+
+#[tokio::test]
+async fn when_memory_is_full_new_jobs_are_refused_and_old_ones_still_end() {
+    let fixture = Fixture::new().await;
+    let key = fixture.add(job(1, "ada", &[])).await;
+    fixture.command(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    assert!(fixture.store.accept(&job(2, "ada", &[]), None).await.is_err());
+    assert!(fixture.store.apply(&key, &Progress::accepted(), &Change::Cancel).await.unwrap().is_some());
+    assert!(fixture.store.hold(&Duty::Dispatch, "a", DEADLINE).await.unwrap());
+}
+
+#[tokio::test]
+async fn the_private_server_comes_back_with_its_data() {
+    let fixture = Fixture::new().await;
+    let key = fixture.add(job(1, "ada", &[])).await;
+    fixture.command(&["SHUTDOWN", "NOSAVE", "NOW"]).await;
+    let reconnected = async {
+        while fixture.store.job(&key).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(DEADLINE, reconnected).await.unwrap();
+    assert!(fixture.store.apply(&key, &Progress::accepted(), &Change::Cancel).await.unwrap().is_some());
+
+    let Fixture { store, server, folder } = fixture;
+    server.stop().await;
+    let reopened = Fixture::in_folder(folder).await;
+    assert_eq!(reopened.store.job(&key).await.unwrap().unwrap().progress.state(), State::Cancelled);
+    assert_eq!(reopened.store.identity(), store.identity());
+}
+
+#[tokio::test]
+async fn one_folder_never_has_two_servers() {
+    let folder = tempfile::tempdir().unwrap();
+    let _first = PrivateServer::start(folder.path()).await.unwrap();
+    assert!(matches!(PrivateServer::start(folder.path()).await, Err(Error::InUse(_))));
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused() {
+    let fixture = Fixture::new().await;
+    fixture.command(&["HSET", keys::ABOUT, "format", "2"]).await;
+    let reopened = Store::open(fixture.server.address(), ByteSize::from_mib(1)).await;
+    assert!(matches!(reopened, Err(Error::Format(2))));
+}
