@@ -19,7 +19,7 @@ pub use access::{Access, Directory, Entry, Grant, NoAccount, Project, Role};
 pub use hardware::{Accelerator, AcceleratorKind, AcceleratorRequest, Device, MigProfile, Model, Vendor};
 pub use invalid::{FieldError, ParseError, nearest};
 pub use jiff::Timestamp;
-pub use names::{AttemptName, ClusterName, JobId, JobKey, PoolName, ProjectName, UnixUser, UserId};
+pub use names::{AttemptName, ClusterName, HostName, JobId, JobKey, PoolName, ProjectName, UnixUser, UserId};
 pub use observation::{Delivery, Doom, NativePhase, Observation, Sighting};
 pub use pool::{
     AcceleratorSettings, AllowList, ClusterKind, ClusterStatus, Fleet, Images, Inventory, Pool, PoolAddress,

@@ -81,6 +81,11 @@ name!(
     |text| is_word(text, 64, "-_.@")
 );
 name!(
+    /// A host name or an IP address.
+    HostName, "a host name", "letters, digits and `-_.:`, with the user and port under their own keys",
+    |text| is_word(text.trim_start_matches(':'), 253, "-_.:")
+);
+name!(
     /// A user: a plain name for the gateway's own tokens, else `issuer:name`.
     UserId, "a user name", "1 to 255 bytes with no spaces or control characters",
     |text| (1..=255).contains(&text.len()) && !text.contains(|c: char| c.is_whitespace() || c.is_control())

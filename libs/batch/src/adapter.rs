@@ -1,0 +1,308 @@
+//! The adapter that every batch scheduler shares.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use futures::future::join_all;
+use tokio::{sync::Mutex, time::Instant};
+use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, async_trait};
+use tolvo_model::{
+    Access, Attempt, AttemptName, Delivery, Inventory, Observation, Timestamp, UnixUser, WaitReason, Waiting,
+};
+
+use crate::{
+    call::{Call, Reply},
+    evidence::Folders,
+    judge::Case,
+    logs,
+    scheduler::{Listing, Patience, Row, Scheduler, Words},
+    task::{TaskFiles, quoted},
+    transport::{Shell, Transport},
+};
+
+const WRAPPER: &str = include_str!("shell/wrapper.sh");
+/// What `submit` in the shell library returns when it has not called the scheduler.
+const NOT_SENT: i32 = 75;
+/// Commands in one call. Larger batches go down several channels at once.
+const COMMANDS_PER_CALL: usize = 50;
+/// A list of names is one argument, and Linux allows that 128 KiB.
+const NAMES_PER_LISTING: usize = 4000;
+/// A login host checks a submit's expiry by its own clock, which may be this far behind.
+const CLOCK_SKEW: Duration = Duration::from_secs(120);
+
+/// A cluster whose scheduler is driven by commands.
+pub struct BatchCluster {
+    scheduler: Box<dyn Scheduler>,
+    transport: Transport,
+    job_dir: String,
+    patience: Patience,
+    hints: Hints,
+    /// When the scheduler may next be asked.
+    next_query: Mutex<Instant>,
+    /// Assumed until a survey says otherwise, since a hidden job would look absent.
+    hides_jobs: AtomicBool,
+}
+
+type Account<'a> = Option<&'a UnixUser>;
+
+fn account(access: &Access) -> Account<'_> {
+    match access {
+        Access::Unix { user, .. } => Some(user),
+        Access::Gateway | Access::Namespace { .. } => None,
+    }
+}
+
+/// Handles `items` in parallel groups of one account each, and gives the answers in their order.
+async fn by_account<'a, T, A, F: Future<Output = Vec<A>>>(
+    items: &'a [T],
+    access: impl Fn(&'a T) -> &'a Access,
+    largest_group: usize,
+    handle: impl Fn(Account<'a>, Vec<&'a T>) -> F,
+) -> Vec<A> {
+    let mut positions = BTreeMap::<Account, Vec<usize>>::new();
+    for (position, item) in items.iter().enumerate() {
+        positions.entry(account(access(item))).or_default().push(position);
+    }
+    let mut calls = Vec::new();
+    for (user, positions) in &positions {
+        for group in positions.chunks(largest_group) {
+            calls.push(handle(*user, group.iter().map(|position| &items[*position]).collect()));
+        }
+    }
+    let answers = join_all(calls).await.into_iter().flatten();
+    let in_order: BTreeMap<usize, A> = positions.into_values().flatten().zip(answers).collect();
+    in_order.into_values().collect()
+}
+
+impl BatchCluster {
+    pub(crate) fn new(
+        scheduler: impl Scheduler + 'static,
+        transport: Transport,
+        job_dir: String,
+        patience: Patience,
+        hints: Hints,
+    ) -> Self {
+        let (next_query, hides_jobs) = (Mutex::new(Instant::now()), AtomicBool::new(true));
+        Self { scheduler: Box::new(scheduler), transport, job_dir, patience, hints, next_query, hides_jobs }
+    }
+
+    fn call(&self) -> Call {
+        Call::new(self.scheduler.library(), &self.job_dir)
+    }
+
+    /// Runs `commands` in one call, and gives exactly one reply for each.
+    async fn ask(
+        &self,
+        user: Account<'_>,
+        shell: Shell,
+        mut call: Call,
+        commands: &[Words],
+    ) -> Result<Vec<Reply>, ClusterError> {
+        commands.iter().for_each(|command| call.ask(command));
+        let replies = self.transport.run(user, shell, &call).await?;
+        if replies.len() == commands.len() {
+            Ok(replies)
+        } else {
+            Err(ClusterError("a reply is missing".to_owned()))
+        }
+    }
+
+    /// Asks the scheduler, within the budget that the site has set.
+    async fn query(&self, user: Account<'_>, commands: &[Words]) -> Result<Vec<Reply>, ClusterError> {
+        let turn = {
+            let mut next_query = self.next_query.lock().await;
+            let turn = Instant::now().max(*next_query);
+            *next_query = turn + self.hints.poll_every;
+            turn
+        };
+        tokio::time::sleep_until(turn).await;
+        self.ask(user, Shell::Login, self.call(), commands).await
+    }
+
+    async fn list(&self, user: Account<'_>, attempts: &[&Attempt]) -> Result<Listed, ClusterError> {
+        let names: Vec<&str> = attempts.iter().map(|attempt| attempt.name.as_str()).collect();
+        let commands: Vec<Words> =
+            names.chunks(NAMES_PER_LISTING).map(|it| self.scheduler.list_command(it)).collect();
+        let mut listed = Listed::default();
+        for reply in self.query(user, &commands).await? {
+            let Listing { rows, doubt } = self.scheduler.read_list(&reply)?;
+            listed.doubt = listed.doubt.or(doubt);
+            for row in rows {
+                listed.by_name.entry(row.name.clone()).or_default().push(row);
+            }
+        }
+        Ok(listed)
+    }
+
+    async fn folders(&self, user: Account<'_>, attempts: &[&Attempt]) -> Result<Folders, ClusterError> {
+        let names = attempts.iter().map(|attempt| attempt.name.to_string());
+        let command = ["evidence".to_owned()].into_iter().chain(names).collect();
+        Folders::parse(
+            &self.ask(user, Shell::Plain, self.call(), &[command]).await?.pop().unwrap_or_default(),
+        )
+    }
+
+    async fn observe_account(
+        &self,
+        user: Account<'_>,
+        attempts: &[&Attempt],
+        everybodys: Option<&Result<Listed, ClusterError>>,
+    ) -> Vec<Observation> {
+        let own;
+        let listed = match everybodys {
+            Some(listed) => listed,
+            None => {
+                own = self.list(user, attempts).await;
+                &own
+            }
+        };
+        let listed = match listed {
+            Ok(listed) => listed,
+            Err(error) => return vec![Observation::NoNews(error.to_string()); attempts.len()],
+        };
+        let folders = self.folders(user, attempts).await;
+        let judge = |attempt: &&Attempt| {
+            let rows = listed.by_name.get(attempt.name.as_str()).map_or(&[][..], Vec::as_slice);
+            Case {
+                attempt,
+                rows,
+                doubt: listed.doubt.as_deref(),
+                folders: folders.as_ref(),
+                patience: self.patience,
+            }
+            .judge()
+        };
+        attempts.iter().map(judge).collect()
+    }
+
+    async fn submit_group(
+        &self,
+        user: Account<'_>,
+        launches: Vec<&Launch>,
+        expires_at: Timestamp,
+    ) -> Vec<Delivery> {
+        let expiry = (expires_at - CLOCK_SKEW).as_second().to_string();
+        let command = |launch: &&Launch| {
+            let TaskFiles { task, script } = TaskFiles::of(launch);
+            let fixed =
+                ["submit".to_owned(), launch.name.to_string(), expiry.clone(), task, script.to_owned()];
+            fixed.into_iter().chain(self.scheduler.submit_options(launch)).collect()
+        };
+        let commands: Vec<Words> = launches.iter().map(command).collect();
+        let mut call = self.call();
+        call.run(["keep_wrapper", WRAPPER]);
+        let delivery = |reply: &Reply| match reply.code {
+            NOT_SENT => Delivery::Deferred(Waiting::new(WaitReason::Submitting, reply.complaint())),
+            _ => self.scheduler.read_submit(reply),
+        };
+        match self.ask(user, Shell::Login, call, &commands).await {
+            Ok(replies) => replies.iter().map(delivery).collect(),
+            Err(error) => vec![Delivery::Unknown(error.0); launches.len()],
+        }
+    }
+
+    async fn run_for_each(
+        &self,
+        attempts: &[&Attempt],
+        command: fn(&Attempt) -> Words,
+    ) -> Vec<Result<(), ClusterError>> {
+        by_account(
+            attempts,
+            |it| &it.assignment.access,
+            COMMANDS_PER_CALL,
+            async |user, group| {
+                let commands: Vec<Words> = group.iter().map(|attempt| command(attempt)).collect();
+                match self.ask(user, Shell::Login, self.call(), &commands).await {
+                    Ok(replies) => replies.iter().map(|reply| reply.succeeded().map(drop)).collect(),
+                    Err(error) => vec![Err(error); group.len()],
+                }
+            },
+        )
+        .await
+    }
+}
+
+#[derive(Default)]
+struct Listed {
+    by_name: HashMap<String, Vec<Row>>,
+    doubt: Option<String>,
+}
+
+#[async_trait]
+impl Backend for BatchCluster {
+    async fn inventory(&self, _: Option<&Inventory>) -> Result<Inventory, ClusterError> {
+        let replies = self.query(None, &self.scheduler.survey_commands()).await?;
+        let survey = self.scheduler.read_survey(&replies)?;
+        self.hides_jobs.store(survey.hides_jobs, Ordering::Relaxed);
+        Ok(survey.inventory)
+    }
+
+    fn render(&self, launch: &Launch) -> String {
+        let TaskFiles { task, script } = TaskFiles::of(launch);
+        format!("# options: {}\n{task}{script}", quoted(&self.scheduler.submit_options(launch)))
+    }
+
+    async fn prepare(&self, launch: &Launch) -> Result<(), ClusterError> {
+        self.transport.reach(account(&launch.assignment.access)).await
+    }
+
+    async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<Delivery> {
+        let submit = |user, group| self.submit_group(user, group, expires_at);
+        by_account(launches, |it| &it.assignment.access, COMMANDS_PER_CALL, submit).await
+    }
+
+    async fn observe(&self, attempts: &[&Attempt]) -> Vec<Observation> {
+        let everybodys = match self.hides_jobs.load(Ordering::Relaxed) {
+            true => None,
+            false => Some(self.list(None, attempts).await),
+        };
+        by_account(
+            attempts,
+            |it| &it.assignment.access,
+            usize::MAX,
+            async |user, group| {
+                let attempts: Vec<&Attempt> = group.into_iter().copied().collect();
+                self.observe_account(user, &attempts, everybodys.as_ref()).await
+            },
+        )
+        .await
+    }
+
+    async fn read_logs(&self, requests: &[LogRequest<'_>]) -> Vec<Result<LogRead, ClusterError>> {
+        by_account(
+            requests,
+            |it| &it.attempt.assignment.access,
+            usize::MAX,
+            async |user, group| {
+                let mut call = self.call();
+                logs::ask(&mut call, &group);
+                let replies = self.transport.run(user, Shell::Plain, &call).await;
+                let reads =
+                    replies.and_then(|replies| logs::read(&group, &replies, self.patience, Timestamp::now()));
+                reads.unwrap_or_else(|error| vec![Err(error); group.len()])
+            },
+        )
+        .await
+    }
+
+    async fn cancel(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
+        self.run_for_each(attempts, |attempt| vec!["stop".to_owned(), attempt.name.to_string()]).await
+    }
+
+    async fn clean(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
+        self.run_for_each(attempts, |it| vec!["clean".to_owned(), it.name.to_string(), it.sends.to_string()])
+            .await
+    }
+
+    /// A folder is made only for a recorded attempt, so there are no orphans.
+    async fn sweep(&self, _: &Access, _: &BTreeSet<AttemptName>, _: Timestamp) -> Result<(), ClusterError> {
+        Ok(())
+    }
+
+    fn hints(&self) -> &Hints {
+        &self.hints
+    }
+}

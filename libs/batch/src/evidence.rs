@@ -1,0 +1,121 @@
+//! What an attempt's folder says.
+
+use std::collections::HashMap;
+
+use tolvo_backend::ClusterError;
+use tolvo_model::{Cause, Failure, Timestamp};
+
+use crate::{call::Reply, scheduler::Verdict};
+
+/// The folders of one account.
+#[derive(Debug)]
+pub(crate) struct Folders {
+    /// By the login host's clock, which is the one that the scheduler's times come from.
+    pub(crate) read_at: Timestamp,
+    pub(crate) by_name: HashMap<String, Evidence>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Evidence {
+    pub(crate) claim: Option<Claim>,
+    /// The last time that the wrapper started the command.
+    pub(crate) run: Option<Run>,
+    /// The last word that the scheduler left in the job's output.
+    pub(crate) verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Claim {
+    /// The native job that may run the command.
+    Owner(String),
+    Stopped,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Run {
+    pub(crate) restart: u32,
+    pub(crate) started_at: Timestamp,
+    pub(crate) exit: Option<Exit>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Exit {
+    pub(crate) at: Timestamp,
+    pub(crate) code: i32,
+    /// It was told to stop, so even code 0 does not mean that its work is done.
+    pub(crate) signalled: bool,
+    pub(crate) log_size: u64,
+}
+
+pub(crate) fn epoch(seconds: &str) -> Option<Timestamp> {
+    Timestamp::from_second(seconds.parse().ok()?).ok()
+}
+
+impl Exit {
+    /// Reads a line of the `status` file.
+    pub(crate) fn parse(line: &str) -> Option<Self> {
+        let ["exit", _restart, at, code, ending, log_size] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (code, log_size) = (code.parse().ok()?, log_size.parse().ok()?);
+        Some(Self { at: epoch(at)?, code, signalled: ending == "signalled", log_size })
+    }
+}
+
+impl Folders {
+    pub(crate) fn parse(reply: &Reply) -> Result<Self, ClusterError> {
+        let text = reply.succeeded()?.text();
+        if !reply.errors.is_empty() {
+            return Err(ClusterError(reply.complaint()));
+        }
+        let mut lines = text.lines();
+        let read_at =
+            lines.next().and_then(epoch).ok_or_else(|| ClusterError("the login host gave no time".into()))?;
+        let mut by_name = HashMap::<String, Evidence>::new();
+        for (name, line) in lines.filter_map(|line| line.split_once(' ')) {
+            by_name.entry(name.to_owned()).or_default().add(line);
+        }
+        Ok(Self { read_at, by_name })
+    }
+}
+
+impl Evidence {
+    /// A line that is garbled, as on a full disk, says nothing.
+    fn add(&mut self, line: &str) -> Option<()> {
+        match line.split_once(' ')? {
+            ("claim", "stopped") => self.claim = Some(Claim::Stopped),
+            ("claim", id) => self.claim = Some(Claim::Owner(id.to_owned())),
+            ("start", fields) => {
+                let (restart, at) = fields.split_once(' ')?;
+                self.run = Some(Run { restart: restart.parse().ok()?, started_at: epoch(at)?, exit: None });
+            }
+            ("exit", _) => self.run.as_mut()?.exit = Exit::parse(line),
+            // Slurm follows its message about memory with a plain "cancelled".
+            ("note", _) if self.ran_out_of_memory() => {}
+            ("note", note) => self.verdict = verdict_in(note),
+            _ => {}
+        }
+        Some(())
+    }
+
+    pub(crate) fn ran_out_of_memory(&self) -> bool {
+        matches!(&self.verdict, Some(Verdict::Failed(Failure { cause: Cause::OutOfMemory, .. })))
+    }
+}
+
+/// Reads a message such as `*** JOB 83 ON dgx CANCELLED AT ... DUE TO TIME LIMIT ***`.
+fn verdict_in(note: &str) -> Option<Verdict> {
+    let words = note.to_ascii_lowercase();
+    let failed = |cause, message: &str| Some(Verdict::Failed(Failure::new(cause, message)));
+    if ["exceeded memory", "oom-kill", "oom_kill"].iter().any(|sign| words.contains(sign)) {
+        failed(Cause::OutOfMemory, &format!("the job ran out of memory: {}", note.rsplit("error: ").next()?))
+    } else if words.contains("time limit") {
+        failed(Cause::TimeLimit, "the job reached its time limit")
+    } else if words.contains("node failure") {
+        failed(Cause::NodeFailure, "the job's node failed")
+    } else if words.contains("preemption") {
+        failed(Cause::Preempted, "the job was preempted")
+    } else {
+        (words.contains("cancelled") && !words.contains("requeue")).then_some(Verdict::Cancelled)
+    }
+}

@@ -1,0 +1,182 @@
+//! Puts the scheduler's listing and an attempt's folder together into one observation.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use tolvo_backend::ClusterError;
+use tolvo_model::{
+    Access, Allocation, Attempt, Cause, Doom, Ending, Failure, NativePhase, Observation, Outcome, Sighting,
+    Timestamp,
+};
+
+use crate::{
+    evidence::{Claim, Evidence, Exit, Folders},
+    scheduler::{Patience, Row, Standing, Verdict},
+};
+
+/// What the wrapper exits with when another copy, or a stop, holds the claim.
+const SECOND_COPY: i32 = 97;
+/// Slurm shows a preemption or node failure for a moment before it requeues the job.
+const REQUEUE_FOLLOWS_WITHIN: Duration = Duration::from_secs(10);
+
+pub(crate) struct Case<'a> {
+    pub(crate) attempt: &'a Attempt,
+    /// The native jobs with the attempt's name.
+    pub(crate) rows: &'a [Row],
+    /// Why `rows` may be incomplete.
+    pub(crate) doubt: Option<&'a str>,
+    /// Read after the listing, so that the files of a job that had left it are there.
+    pub(crate) folders: Result<&'a Folders, &'a ClusterError>,
+    pub(crate) patience: Patience,
+}
+
+impl Case<'_> {
+    pub(crate) fn judge(&self) -> Observation {
+        let nothing = Evidence::default();
+        let evidence =
+            self.folders.ok().and_then(|it| it.by_name.get(self.attempt.name.as_str())).unwrap_or(&nothing);
+        match (self.row_that_counts(evidence), self.doubt, self.folders) {
+            (Some(row), ..) => self.listed(row, evidence).into(),
+            (None, Some(doubt), _) => Observation::NoNews(doubt.to_owned()),
+            (None, None, Err(error)) => Observation::NoNews(error.to_string()),
+            (None, None, Ok(_)) => self.forgotten(evidence),
+        }
+    }
+
+    /// The claim's owner; or before there is one, the copy that has come furthest.
+    fn row_that_counts(&self, evidence: &Evidence) -> Option<&Row> {
+        if let Some(Claim::Owner(id)) = &evidence.claim {
+            return self.rows.iter().find(|row| row.id == *id);
+        }
+        let is_recorded = |row: &Row| self.attempt.native_id.as_ref() == Some(&row.id);
+        // Anybody may give a job our name.
+        let is_ours = |row: &Row| match (&self.attempt.assignment.access, &row.user) {
+            (Access::Unix { user, .. }, Some(owner)) => user.as_str().eq_ignore_ascii_case(owner),
+            _ => true,
+        };
+        let copies = self.rows.iter().filter(|row| is_recorded(row) || is_ours(row));
+        copies.filter(|row| row.exit_code != Some(SECOND_COPY)).min_by_key(|row| {
+            let distance = match row.standing {
+                Standing::Ended(Verdict::Completed) => 0,
+                Standing::Running => 1,
+                Standing::Undecided => 2,
+                Standing::Pending(_) | Standing::Stuck(_) => 3,
+                Standing::Ended(_) => 4,
+            };
+            (distance, !is_recorded(row))
+        })
+    }
+
+    fn listed(&self, row: &Row, evidence: &Evidence) -> Sighting {
+        let run = evidence.run.as_ref();
+        let phase = match &row.standing {
+            Standing::Pending(waiting) => NativePhase::Pending(waiting.clone()),
+            Standing::Stuck(waiting) => NativePhase::Stuck(
+                waiting.clone(),
+                Doom { cause: Cause::Rejected, after: self.patience.stuck },
+            ),
+            Standing::Running if evidence.claim == Some(Claim::Stopped) => NativePhase::Undecided,
+            Standing::Running => NativePhase::Running,
+            Standing::Ended(verdict) if !self.may_be_requeued(row, verdict) => {
+                let exit = run.filter(|run| run.restart == row.restarts).and_then(|run| run.exit.as_ref());
+                let at = row.ended_at.unwrap_or_else(|| self.now());
+                NativePhase::Ended(ending(verdict, exit.map(|exit| exit.code), row.exit_code, evidence, at))
+            }
+            Standing::Ended(_) | Standing::Undecided => NativePhase::Undecided,
+        };
+        // Until a job starts, the scheduler shows its request and a guess at its start.
+        let has_started = match phase {
+            NativePhase::Pending(_) | NativePhase::Stuck(..) => false,
+            NativePhase::Running => true,
+            _ => {
+                run.is_some() || matches!(row.standing, Standing::Ended(Verdict::Completed | Verdict::Exited))
+            }
+        };
+        Sighting {
+            restarts: Some(row.restarts),
+            started_at: row.started_at.or(run.map(|run| run.started_at)).filter(|_| has_started),
+            allocated: has_started.then(|| self.allocated(Some(row))),
+            ..Sighting::new(&row.id, &row.state, phase)
+        }
+    }
+
+    fn may_be_requeued(&self, row: &Row, verdict: &Verdict) -> bool {
+        let not_its_fault =
+            matches!(verdict, Verdict::Failed(Failure { cause: Cause::NodeFailure | Cause::Preempted, .. }));
+        let just_ended = row
+            .ended_at
+            .is_some_and(|at| self.now().duration_since(at).unsigned_abs() < REQUEUE_FOLLOWS_WITHIN);
+        row.requeues && not_its_fault && just_ended
+    }
+
+    /// The scheduler has no memory of it, so the files decide.
+    fn forgotten(&self, evidence: &Evidence) -> Observation {
+        let owner = match &evidence.claim {
+            Some(Claim::Owner(id)) => Some(id.clone()),
+            Some(Claim::Stopped) | None => None,
+        };
+        let run = evidence.run.as_ref();
+        let exit = run.and_then(|run| run.exit.as_ref());
+        let verdict = match (exit, &evidence.verdict) {
+            (Some(Exit { signalled: false, code: 0, .. }), _) => Some(&Verdict::Completed),
+            // A verdict may be about an earlier run, unless this one was cut off too.
+            (Some(Exit { signalled: false, code: ..=128, .. }), _) => Some(&Verdict::Exited),
+            (_, Some(verdict)) => Some(verdict),
+            (Some(Exit { code: 1.., .. }), None) => Some(&Verdict::Exited),
+            _ => None,
+        };
+        let (Some(id), Some(verdict)) = (&owner, verdict) else {
+            return Observation::Absent { trace: owner, grace: self.patience.files };
+        };
+        let at = exit.map_or_else(|| self.now(), |exit| exit.at);
+        let ending = ending(verdict, exit.map(|exit| exit.code), None, evidence, at);
+        Sighting {
+            restarts: run.map(|run| run.restart),
+            started_at: run.map(|run| run.started_at),
+            allocated: self.attempt.allocated.is_none().then(|| self.allocated(None)),
+            ..Sighting::new(id, "ended", NativePhase::Ended(ending))
+        }
+        .into()
+    }
+
+    fn allocated(&self, row: Option<&Row>) -> Allocation {
+        let granted = self.attempt.assignment.granted.clone();
+        let cpus = row.and_then(|row| row.cpus).unwrap_or(granted.cpus);
+        Allocation { cpus, memory: row.and_then(|row| row.memory).unwrap_or(granted.memory), ..granted }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.folders.map_or_else(|_| Timestamp::now(), |folders| folders.read_at)
+    }
+}
+
+/// The scheduler's verdict outranks the exit code. Its own copy of the code is a fallback, and
+/// only for a job that ended by itself: for the others it is made up.
+fn ending(
+    verdict: &Verdict,
+    recorded: Option<i32>,
+    listed: Option<i32>,
+    evidence: &Evidence,
+    at: Timestamp,
+) -> Ending {
+    match (verdict, recorded.or(listed)) {
+        (Verdict::Exited | Verdict::Cancelled, _)
+            if let Some(Verdict::Failed(failure)) = &evidence.verdict
+                && evidence.ran_out_of_memory() =>
+        {
+            Ending { outcome: Outcome::Failed(failure.clone()), exit_code: recorded, at }
+        }
+        (Verdict::Completed, _) => Ending::by_exit_code(0, at),
+        (Verdict::Exited, Some(code @ 1..)) => Ending::by_exit_code(code, at),
+        (Verdict::Exited, _) => Ending::new(
+            Outcome::Failed(Failure::new(Cause::ExitCode, "the scheduler says that the job failed")),
+            at,
+        ),
+        (Verdict::Cancelled, _) => Ending { outcome: Outcome::Cancelled, exit_code: recorded, at },
+        (Verdict::Failed(failure), _) => {
+            Ending { outcome: Outcome::Failed(failure.clone()), exit_code: recorded, at }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Adapters for schedulers that are driven by commands: Slurm over SSH, and local processes.
+//!
+//! They share the transport, the job wrapper with its claim, the poll and the log reader. A
+//! scheduler adds only a shell file and pure functions that build commands and read replies.
+
+mod adapter;
+mod call;
+mod evidence;
+mod judge;
+mod local;
+mod logs;
+mod scheduler;
+mod slurm;
+mod ssh;
+mod task;
+mod transport;
+
+pub use adapter::BatchCluster;
+pub use local::LocalSettings;
+pub use slurm::SlurmSettings;
+pub use ssh::SshSettings;

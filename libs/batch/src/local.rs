@@ -1,0 +1,106 @@
+//! Jobs as processes of the gateway's own user. Accelerators are counted, never isolated.
+
+use std::{collections::BTreeMap, num::NonZeroUsize, path::Path, time::Duration};
+
+use serde::Deserialize;
+use tolvo_backend::{ClusterError, Hints, Launch};
+use tolvo_model::{Cpus, Delivery, Inventory, Pool, PoolName, PoolSettings, WaitReason, Waiting};
+
+use crate::{
+    BatchCluster,
+    call::Reply,
+    scheduler::{Listing, Patience, Row, Scheduler, Standing, Survey, Words},
+    transport::Transport,
+};
+
+const POLL_EVERY: Duration = Duration::from_millis(250);
+const READ_LOGS_EVERY: Duration = Duration::from_millis(100);
+const INVENTORY_EVERY: Duration = Duration::from_secs(60);
+const PATIENCE: Patience = Patience { files: Duration::from_secs(3), stuck: Duration::ZERO };
+
+/// The settings of a cluster with `kind = "local"`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct LocalSettings {
+    pub pools: BTreeMap<PoolName, PoolSettings>,
+}
+
+impl BatchCluster {
+    /// `folder` must be absolute. It holds the jobs' files.
+    pub fn local(settings: LocalSettings, folder: &Path) -> Self {
+        let machine = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let cpus_per_node = Some(Cpus::whole(machine.try_into().unwrap_or(u32::MAX)));
+        let declare = |(name, declared): (PoolName, PoolSettings)| {
+            declared.applied_to(Pool { cpus_per_node, ..Pool::new(name) })
+        };
+        let scheduler = Local { pools: settings.pools.into_iter().map(declare).collect() };
+        let hints = Hints::new(POLL_EVERY, READ_LOGS_EVERY, INVENTORY_EVERY);
+        Self::new(scheduler, Transport::Local, folder.to_string_lossy().into_owned(), PATIENCE, hints)
+    }
+}
+
+struct Local {
+    pools: Vec<Pool>,
+}
+
+impl Scheduler for Local {
+    fn library(&self) -> &'static str {
+        include_str!("shell/local.sh")
+    }
+
+    fn survey_commands(&self) -> Vec<Words> {
+        vec![["hash", "flock", "setsid"].map(String::from).into()]
+    }
+
+    fn read_survey(&self, replies: &[Reply]) -> Result<Survey, ClusterError> {
+        replies.iter().try_for_each(|reply| reply.succeeded().map(drop))?;
+        Ok(Survey { inventory: Inventory { pools: self.pools.clone() }, hides_jobs: false })
+    }
+
+    /// A job waits for its devices if it has any, and otherwise for its CPUs.
+    fn submit_options(&self, launch: &Launch) -> Words {
+        let (name, granted) = (&launch.assignment.pool, &launch.assignment.granted);
+        let pool = self.pools.iter().find(|pool| pool.name == *name);
+        let (slots, needed, per_node) = match &granted.accelerator {
+            Some(wanted) => {
+                let per_node = pool.and_then(|pool| Some(pool.accelerator.as_ref()?.count.into()));
+                ("devices", wanted.count.into(), per_node)
+            }
+            None => (
+                "cpus",
+                granted.cpus.rounded_up(),
+                pool.and_then(|pool| Some(pool.cpus_per_node?.rounded_up())),
+            ),
+        };
+        let capacity =
+            per_node.unwrap_or(0).saturating_mul(pool.map_or(0, |pool| pool.nodes.into())).max(needed);
+        let seconds = granted.time.map_or("infinity".to_owned(), |time| time.whole_secs().to_string());
+        vec![format!("{name}/{slots}"), capacity.to_string(), needed.to_string(), seconds]
+    }
+
+    fn read_submit(&self, reply: &Reply) -> Delivery {
+        match reply.text().trim().parse::<u32>() {
+            Ok(process) => Delivery::Accepted { native_id: process.to_string() },
+            Err(_) => Delivery::Unknown(reply.complaint()),
+        }
+    }
+
+    fn list_command(&self, names: &[&str]) -> Words {
+        ["scheduler_list"].iter().chain(names).map(|word| (*word).to_owned()).collect()
+    }
+
+    fn read_list(&self, reply: &Reply) -> Result<Listing, ClusterError> {
+        let row = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+            [name, id, state @ "running"] => Ok(Row::new(name, id, state, Standing::Running)),
+            [name, id, state @ "pending"] => {
+                let waiting =
+                    Waiting::new(WaitReason::Resources, "waiting for the pool's devices or CPUs to be free");
+                Ok(Row::new(name, id, state, Standing::Pending(waiting)))
+            }
+            _ => Err(ClusterError(format!("cannot read `{line}` in the list of jobs"))),
+        };
+        Ok(Listing {
+            rows: reply.succeeded()?.text().lines().map(row).collect::<Result<_, _>>()?,
+            doubt: None,
+        })
+    }
+}

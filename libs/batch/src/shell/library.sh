@@ -1,0 +1,122 @@
+# shellcheck shell=bash
+# What Tolvo runs on a login host. A call is this file, the scheduler's own, and lines that name a
+# function with quoted arguments. Each attempt has a folder under `root`:
+#
+#   job, task, script   the wrapper, the user's command as data, and the user's script
+#   claim               a link naming the one native job that may run the command, or `stopped`
+#   status, log         the wrapper's record of starts and exits, and the command's output
+#   scheduler.log       what the scheduler and the login scripts printed
+
+declare marker root wrapper
+not_sent=75
+
+# begin MARKER FOLDER: FOLDER is absolute, or relative to the home.
+begin() {
+    set +euC
+    marker=$1 root=$2
+    [[ $root == /* ]] || root=$HOME/$root
+}
+
+# Runs a command, and frames its output so that no banner or quota report can be mistaken for it.
+reply() {
+    local errors code
+    printf '\n%s output\n' "$marker"
+    { errors=$(LC_ALL=C "$@" 2>&1 >&3 3>&-) && code=0 || code=$?; } 3>&1
+    printf '\n%s errors\n%s\n%s exit %d\n' "$marker" "$errors" "$marker" "$code"
+}
+
+# It fails where a home is not mounted, which must not look like an attempt with no files.
+enter_root() {
+    [[ -d $root ]] || (umask 077 && mkdir -p -- "$root")
+    cd -- "$root" || return
+}
+
+keep_wrapper() { wrapper=$1; }
+
+# The folder appears whole or not at all, and one that exists is left as it is.
+write_folder() {
+    local name=$1 task=$2 script=$3 draft=$1.$BASHPID
+    mkdir -m 700 -- "$draft" &&
+        printf '#!/bin/bash -l\ntolvo_dir=%q\n%s' "$root/$name" "$wrapper" >"$draft/job" &&
+        printf %s "$task" >"$draft/task" &&
+        { [[ -z $script ]] || { printf %s "$script" >"$draft/script" && chmod 700 "$draft/script"; }; } &&
+        mv -T -- "$draft" "$name" && return
+    rm -rf -- "$draft"
+    [[ -d $name ]]
+}
+
+# submit NAME EXPIRY TASK SCRIPT OPTION...
+submit() {
+    local name=$1 expiry=$2 now
+    printf -v now '%(%s)T' -1
+    if ((now > expiry)); then
+        echo "the request expired on its way, or the login host's clock is ahead of the gateway's" >&2
+        return "$not_sent"
+    fi
+    enter_root && write_folder "$name" "$3" "$4" || return "$not_sent"
+    if [[ -L $name/claim ]]; then
+        echo "the attempt has already started or been stopped" >&2
+        return "$not_sent"
+    fi
+    scheduler_submit "$name" "${@:5}"
+}
+
+# evidence NAME...: lines of `NAME KIND TEXT`, after one with the time.
+evidence() {
+    local name line claims=() notes=()
+    enter_root || return
+    printf '%(%s)T\n' -1
+    for name; do
+        [[ ! -L $name/claim ]] || claims+=("$name/claim")
+        [[ ! -s $name/scheduler.log ]] || notes+=("$name/scheduler.log")
+        [[ ! -f $name/status ]] || while read -r line; do echo "$name $line"; done <"$name/status"
+    done
+    ((!${#claims[@]})) || find "${claims[@]}" -maxdepth 0 -printf '%h claim %l\n' || return
+    ((!${#notes[@]})) || grep -aHiE '\*\*\* JOB|exceeded memory|oom[-_]kill' "${notes[@]}" |
+        sed 's|/scheduler\.log:| note |'
+}
+
+# read_log NAME OFFSET LIMIT: a line with NAME, LIMIT and the wrapper's last record, then the bytes.
+read_log() {
+    local line last=
+    [[ ! -f $1/status ]] || while read -r line; do last=$line; done <"$1/status"
+    echo "$1 $3 $last"
+    [[ ! -e $1/log ]] || dd if="$1/log" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64k status=none
+}
+
+# read_logs BUDGET [NAME OFFSET running|ended]...: one `stat` finds the logs that grew, and they
+# share the budget. Those of ended jobs are always opened, which makes NFS look again.
+read_logs() {
+    local budget=$1 name size path
+    local -A offsets=() wanted=()
+    shift
+    reply enter_root
+    cd -- "$root" 2>/dev/null || return 0
+    while (($#)); do
+        offsets[$1/log]=$2
+        [[ $3 == running ]] || wanted[$1]=1
+        shift 3
+    done
+    while read -r size path; do
+        ((size <= offsets[$path])) || wanted[${path%/log}]=1
+    done < <(stat -c '%s %n' -- "${!offsets[@]}" 2>/dev/null)
+    for name in "${!wanted[@]}"; do
+        reply read_log "$name" "${offsets[$name/log]}" $((budget / ${#wanted[@]} + 4096))
+    done
+}
+
+# The claim comes first, because a cancel races with the start of a job that is still pending.
+stop() {
+    enter_root || return
+    [[ -d $1 ]] || mkdir -m 700 -- "$1"
+    ln -s stopped "$1/claim" 2>/dev/null
+    [[ -L $1/claim ]] || echo "cannot take the claim in $root/$1" >&2
+    scheduler_cancel "$1" && [[ -L $1/claim ]]
+}
+
+# clean NAME COPIES: with several copies sent, one may still wait in the queue.
+clean() {
+    enter_root || return
+    (($2 == 1)) || scheduler_cancel "$1" || return
+    rm -rf -- "${1:?}" "$1".*
+}

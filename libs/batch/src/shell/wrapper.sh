@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# What the scheduler runs. It takes the attempt's claim, runs the user's command, and leaves a
+# record that outlasts the scheduler's memory. `submit` puts a login shell and `tolvo_dir` in front.
+# Names begin with `tolvo_` so that no variable of the user's collides with them.
+
+tolvo_second_copy=97
+tolvo_id=${TOLVO_NATIVE_ID:-$SLURM_JOB_ID}
+tolvo_restart=${SLURM_RESTART_COUNT:-0}
+unset TOLVO_NATIVE_ID
+# Whatever the login scripts have set must not end the wrapper early.
+set +euC
+
+# The folder is never made here: once it has been cleaned away, no late copy can run.
+cd -- "${tolvo_dir:?}" && [[ -f task ]] || exit "$tolvo_second_copy"
+# Over NFS a link can be made although `ln` reports failure, so only reading it back counts.
+ln -s -- "$tolvo_id" claim 2>/dev/null
+[[ $(readlink claim) == "$tolvo_id" ]] || exit "$tolvo_second_copy"
+
+declare tolvo_workdir tolvo_variables tolvo_command
+# shellcheck source=/dev/null
+source ./task
+printf 'start %s %(%s)T\n' "$tolvo_restart" -1 >>status
+
+tolvo_run() {
+    trap - INT QUIT
+    [[ ! -f script ]] || tolvo_command=("$tolvo_dir/script" "${tolvo_command[@]}")
+    if ! { cd && cd -- "$tolvo_workdir"; } >/dev/null 2>&1; then
+        printf 'tolvo: cannot enter the working directory %s\n' "$tolvo_workdir"
+        exit 1
+    fi
+    export "${tolvo_variables[@]}"
+    if ! type -P -- "${tolvo_command[0]}" >/dev/null && [[ ! -e ${tolvo_command[0]} ]]; then
+        printf 'tolvo: %s: command not found\n' "${tolvo_command[0]}"
+        exit 127
+    fi
+    exec -- "${tolvo_command[@]}"
+}
+
+# A pipe, because `echo >/dev/stderr` would empty a plain file. The copier outlives every signal
+# but KILL, so that a command's last words are kept.
+exec 3> >(trap '' HUP INT TERM USR1 USR2 && exec cat >>log)
+tolvo_copier=$!
+tolvo_run </dev/null >&3 2>&3 3>&- &
+tolvo_child=$!
+exec 3>&-
+
+tolvo_ending=finished
+trap 'tolvo_ending=signalled; kill -TERM "$tolvo_child"' TERM
+for tolvo_signal in HUP INT USR1 USR2; do
+    # shellcheck disable=SC2064 # The signal's name is meant to be fixed now.
+    trap "kill -$tolvo_signal $tolvo_child" "$tolvo_signal"
+done
+# A trap interrupts `wait`. Waiting for a child that has gone gives its status again.
+while kill -0 "$tolvo_child" 2>/dev/null; do wait "$tolvo_child"; done
+wait "$tolvo_child"
+tolvo_code=$?
+
+# Something that the command left running may hold the pipe open for ever.
+for _ in {1..250}; do
+    kill -0 "$tolvo_copier" 2>/dev/null || break
+    sleep 0.02
+done
+printf 'exit %s %(%s)T %s %s %s\n' "$tolvo_restart" -1 "$tolvo_code" "$tolvo_ending" "$(wc -c <log)" >>status
+exit "$tolvo_code"

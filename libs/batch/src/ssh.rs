@@ -1,0 +1,183 @@
+//! One SSH connection for each account, shared by all calls and rebuilt when it breaks.
+
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    io::ErrorKind,
+    num::NonZeroUsize,
+    path::PathBuf,
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
+
+use openssh::{ControlPersist, KnownHosts, Session, SessionBuilder, Stdio};
+use serde::Deserialize;
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::{Instant, timeout},
+};
+use tolvo_backend::ClusterError;
+use tolvo_model::{HostName, UnixUser};
+
+use crate::{
+    call::summary,
+    transport::{CALL_DEADLINE, Output, Shell, exchange},
+};
+
+/// A stock sshd allows ten on one connection, and frees one a moment after it has closed.
+const CHANNELS: usize = 8;
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(5);
+/// Also ends the connections of a gateway that was killed.
+const IDLE_SECONDS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(119);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// Login hosts ban an address that keeps offering a wrong key.
+const RETRY_AFTER_DENIAL: Duration = Duration::from_secs(30);
+/// A control socket's path must be short, which `TMPDIR` need not be.
+const CONTROL_FOLDER: &str = "/tmp";
+
+/// How to reach a login host.
+#[derive(Clone, Debug, Deserialize)]
+pub struct SshSettings {
+    pub host: HostName,
+    pub port: Option<u16>,
+    /// Polls the scheduler. It runs jobs only where a grant names it.
+    pub user: UnixUser,
+    /// With none, `ssh` tries its agent and usual keys.
+    pub key_file: Option<PathBuf>,
+    /// With none, `ssh` reads its usual files. An unknown host is always refused.
+    pub known_hosts_file: Option<PathBuf>,
+}
+
+pub(crate) struct Ssh {
+    settings: SshSettings,
+    accounts: std::sync::Mutex<BTreeMap<UnixUser, Arc<Account>>>,
+}
+
+struct Account {
+    user: UnixUser,
+    channels: Semaphore,
+    link: Mutex<Link>,
+}
+
+enum Link {
+    Closed,
+    Open(Arc<Session>),
+    Failed { error: ClusterError, until: Instant },
+}
+
+impl Ssh {
+    pub(crate) fn new(settings: SshSettings) -> Self {
+        Self { settings, accounts: Default::default() }
+    }
+
+    pub(crate) async fn reach(&self, user: Option<&UnixUser>) -> Result<(), ClusterError> {
+        self.session(&self.account(user)).await.map(drop)
+    }
+
+    #[tracing::instrument(level = "debug", name = "ssh", skip(self, shell, script))]
+    pub(crate) async fn run(
+        &self,
+        user: Option<&UnixUser>,
+        shell: Shell,
+        script: &str,
+    ) -> Result<Output, ClusterError> {
+        let account = self.account(user);
+        let _channel = account.channels.acquire().await;
+        let session = self.session(&account).await?;
+        let call = async {
+            let mut command = session.command("bash");
+            if let Shell::Login = shell {
+                command.arg("-l");
+            }
+            let mut child =
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().await?;
+            let output =
+                exchange(child.stdin().take(), child.stdout().take(), child.stderr().take(), script).await?;
+            // The framing says whether the script finished; this only waits for the channel to close.
+            let _ = child.wait().await;
+            Ok::<_, Box<dyn Error + Send + Sync>>(output)
+        };
+        let error = match timeout(CALL_DEADLINE, call).await {
+            Ok(Ok(output)) => return Ok(output),
+            Ok(Err(error)) => describe(&*error),
+            Err(_) => format!("no reply within {} s", CALL_DEADLINE.as_secs()),
+        };
+        // An abandoned command would keep its channel for as long as the connection lasts.
+        let mut link = account.link.lock().await;
+        if matches!(&*link, Link::Open(current) if Arc::ptr_eq(current, &session)) {
+            *link = Link::Closed;
+        }
+        Err(self.error(&account.user, &error))
+    }
+
+    fn account(&self, user: Option<&UnixUser>) -> Arc<Account> {
+        let user = user.unwrap_or(&self.settings.user);
+        let new = || Account {
+            user: user.clone(),
+            channels: Semaphore::new(CHANNELS),
+            link: Mutex::new(Link::Closed),
+        };
+        let mut accounts = self.accounts.lock().unwrap_or_else(PoisonError::into_inner);
+        accounts.entry(user.clone()).or_insert_with(|| Arc::new(new())).clone()
+    }
+
+    /// Callers queue behind one attempt to connect, and share its result.
+    async fn session(&self, account: &Account) -> Result<Arc<Session>, ClusterError> {
+        let mut link = account.link.lock().await;
+        match &*link {
+            Link::Open(session) if matches!(timeout(CONNECT_DEADLINE, session.check()).await, Ok(Ok(()))) => {
+                return Ok(session.clone());
+            }
+            Link::Failed { error, until } if Instant::now() < *until => return Err(error.clone()),
+            _ => {}
+        }
+        let (why, pause) = match timeout(2 * CONNECT_DEADLINE, self.connect(&account.user)).await {
+            Ok(Ok(session)) => {
+                let session = Arc::new(session);
+                *link = Link::Open(session.clone());
+                return Ok(session);
+            }
+            Ok(Err(openssh::Error::Connect(cause))) if cause.kind() == ErrorKind::PermissionDenied => {
+                (describe(&cause), RETRY_AFTER_DENIAL)
+            }
+            Ok(Err(error)) => (describe(&error), RETRY_AFTER_FAILURE),
+            Err(_) => ("logging in timed out".to_owned(), RETRY_AFTER_FAILURE),
+        };
+        let error = self.error(&account.user, &why);
+        *link = Link::Failed { error: error.clone(), until: Instant::now() + pause };
+        Err(error)
+    }
+
+    async fn connect(&self, user: &UnixUser) -> Result<Session, openssh::Error> {
+        let mut builder = SessionBuilder::default();
+        builder
+            .user(user.to_string())
+            .config_file("/dev/null")
+            .known_hosts_check(KnownHosts::Strict)
+            .connect_timeout(CONNECT_DEADLINE)
+            .server_alive_interval(KEEPALIVE)
+            .control_directory(CONTROL_FOLDER)
+            .control_persist(ControlPersist::IdleFor(IDLE_SECONDS));
+        if let Some(port) = self.settings.port {
+            builder.port(port);
+        }
+        if let Some(key_file) = &self.settings.key_file {
+            builder.keyfile(key_file);
+        }
+        if let Some(known_hosts) = &self.settings.known_hosts_file {
+            // The option takes a list, so a path with a space needs quotes.
+            builder.user_known_hosts_file(format!("\"{}\"", known_hosts.display()));
+        }
+        builder.connect_mux(self.settings.host.as_str()).await
+    }
+
+    fn error(&self, user: &UnixUser, why: &str) -> ClusterError {
+        ClusterError(format!("ssh {user}@{}: {why}", self.settings.host))
+    }
+}
+
+/// The innermost cause, which is where `ssh`'s own words are.
+fn describe(error: &dyn Error) -> String {
+    error.source().map_or_else(|| summary(&error.to_string()), describe)
+}

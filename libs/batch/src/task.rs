@@ -1,0 +1,58 @@
+//! The user's command as a file of quoted values, which the wrapper reads.
+
+use tolvo_backend::Launch;
+use tolvo_model::Program;
+
+use crate::call::quote;
+
+pub(crate) struct TaskFiles<'a> {
+    pub(crate) task: String,
+    /// Empty for a job with a `command`.
+    pub(crate) script: &'a str,
+}
+
+impl<'a> TaskFiles<'a> {
+    pub(crate) fn of(launch: &'a Launch) -> Self {
+        let spec = &launch.job.spec;
+        let (script, words) = match spec.program() {
+            Program::Command(words) => ("", words),
+            Program::Script { text, args } => (text, args),
+        };
+        let variables: Vec<String> =
+            launch.environment().map(|(name, value)| format!("{name}={value}")).collect();
+        let task = format!(
+            "tolvo_workdir={}\ntolvo_variables=({})\ntolvo_command=({})\n",
+            quote(&from_home(spec.workdir.as_deref().unwrap_or("~"))),
+            quoted(&variables),
+            quoted(words),
+        );
+        Self { task, script }
+    }
+}
+
+pub(crate) fn quoted(words: &[String]) -> String {
+    words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// The wrapper starts from the home. A leading `./` keeps `cd` from reading `-` or `CDPATH`.
+fn from_home(workdir: &str) -> String {
+    match workdir.strip_prefix("~/") {
+        _ if workdir == "~" => ".".to_owned(),
+        _ if workdir.starts_with('/') => workdir.to_owned(),
+        relative => format!("./{}", relative.unwrap_or(workdir)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_leading_tilde_is_special() {
+        for (workdir, path) in
+            [("~", "."), ("~/repo", "./repo"), ("-", "./-"), ("/a/~", "/a/~"), ("$HOME", "./$HOME")]
+        {
+            assert_eq!(from_home(workdir), path);
+        }
+    }
+}

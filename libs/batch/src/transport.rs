@@ -1,0 +1,108 @@
+//! Gets a script to a shell, on a login host or on this machine.
+
+use std::{io, process::Stdio, time::Duration};
+
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    process::Command,
+};
+use tolvo_backend::ClusterError;
+use tolvo_model::UnixUser;
+
+use crate::{
+    call::{Call, Reply, summary},
+    ssh::Ssh,
+};
+
+/// Longer than Slurm takes to give up on its controller.
+pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(45);
+const MOST_OUTPUT: u64 = 128 << 20;
+const MOST_ERRORS: u64 = 1 << 20;
+/// All that a local job inherits; the rest of the gateway's environment may hold secrets.
+const INHERITED: [&str; 6] = ["HOME", "LANG", "LOGNAME", "PATH", "TZ", "USER"];
+
+pub(crate) enum Transport {
+    Ssh(Box<Ssh>),
+    Local,
+}
+
+/// A scheduler's commands may need the login scripts. Reading files is spared their cost.
+#[derive(Clone, Copy)]
+pub(crate) enum Shell {
+    Login,
+    Plain,
+}
+
+pub(crate) struct Output {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+}
+
+impl Transport {
+    /// Makes sure that `user` can log in, without running anything.
+    pub(crate) async fn reach(&self, user: Option<&UnixUser>) -> Result<(), ClusterError> {
+        match self {
+            Self::Ssh(ssh) => ssh.reach(user).await,
+            Self::Local => Ok(()),
+        }
+    }
+
+    /// Runs `call` as `user`, or with none as the gateway. After an error it may still have run.
+    pub(crate) async fn run(
+        &self,
+        user: Option<&UnixUser>,
+        shell: Shell,
+        call: &Call,
+    ) -> Result<Vec<Reply>, ClusterError> {
+        let script = call.script();
+        let output = match self {
+            Self::Ssh(ssh) => ssh.run(user, shell, &script).await?,
+            Self::Local => tokio::time::timeout(CALL_DEADLINE, run_here(&script))
+                .await
+                .unwrap_or_else(|elapsed| Err(elapsed.into()))
+                .map_err(|error| ClusterError(format!("cannot run bash: {error}")))?,
+        };
+        call.replies(&output.stdout).ok_or_else(|| {
+            let said = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+            tracing::debug!(said = summary(&String::from_utf8_lossy(said)), "a call was cut short");
+            let errors = summary(&String::from_utf8_lossy(&output.stderr));
+            ClusterError(format!("the shell ended before its reply did. {errors}").trim_end().to_owned())
+        })
+    }
+}
+
+async fn run_here(script: &str) -> io::Result<Output> {
+    let mut shell = Command::new("bash")
+        .env_clear()
+        .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let output = exchange(shell.stdin.take(), shell.stdout.take(), shell.stderr.take(), script).await?;
+    shell.wait().await?;
+    Ok(output)
+}
+
+/// Feeds a shell its script while reading what it prints, so that neither side blocks the other.
+pub(crate) async fn exchange(
+    stdin: Option<impl AsyncWrite + Unpin>,
+    stdout: Option<impl AsyncRead + Unpin>,
+    stderr: Option<impl AsyncRead + Unpin>,
+    script: &str,
+) -> io::Result<Output> {
+    async fn read(stream: Option<impl AsyncRead + Unpin>, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        stream.ok_or(io::ErrorKind::BrokenPipe)?.take(limit).read_to_end(&mut bytes).await?;
+        Ok(bytes)
+    }
+    // A shell that leaves early explains itself better than the broken pipe does.
+    let write = async move {
+        if let Some(mut stdin) = stdin {
+            let _ = stdin.write_all(script.as_bytes()).await;
+        }
+    };
+    let ((), stdout, stderr) = tokio::join!(write, read(stdout, MOST_OUTPUT), read(stderr, MOST_ERRORS));
+    Ok(Output { stdout: stdout?, stderr: stderr? })
+}
