@@ -195,7 +195,7 @@ impl BatchCluster {
         let mut call = self.call();
         call.run(["keep_wrapper", WRAPPER]);
         let delivery = |reply: &Reply| match reply.code {
-            NOT_SENT => Delivery::Deferred(Waiting::new(WaitReason::Submitting, reply.complaint())),
+            NOT_SENT => Delivery::Deferred(Waiting::new(WaitReason::Unconfirmed, reply.complaint())),
             _ => self.scheduler.read_submit(reply),
         };
         match self.ask(user, Shell::Login, call, &commands).await {

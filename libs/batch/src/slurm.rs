@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use tolvo_backend::{ClusterError, Hints, Launch};
-use tolvo_model::{Delivery, Inventory, PoolName, PoolSettings, Timespan};
+use tolvo_model::{Delivery, FieldError, Inventory, PoolName, PoolSettings, Timespan};
 
 use crate::{
     BatchCluster, SshSettings,
@@ -50,9 +50,26 @@ impl SlurmSettings {
     pub const HARMLESS_OPTIONS: &[&str] =
         &["constraint", "exclude", "nice", "no-requeue", "nodelist", "qos", "requeue", "signal"];
 
-    /// Whether `option` would undo what Tolvo itself tells `sbatch`, so that no site can allow it.
-    pub fn is_reserved_option(option: &str) -> bool {
-        submit::is_reserved(option)
+    /// Why no site can allow `option`, if that is so.
+    pub fn objection_to(option: &str) -> Option<String> {
+        match option {
+            _ if option.starts_with('-') => {
+                Some("write the option's long name without dashes in front".to_owned())
+            }
+            _ if submit::is_reserved(option) => {
+                Some(format!("`{option}` would undo what Tolvo itself tells sbatch"))
+            }
+            _ => None,
+        }
+    }
+
+    /// What is wrong with these settings, by key.
+    pub fn check(&self) -> Vec<FieldError> {
+        FieldError::for_short_intervals(&[
+            ("poll_interval", self.poll_interval),
+            ("log_interval", self.log_interval),
+            ("inventory_interval", self.inventory_interval),
+        ])
     }
 }
 

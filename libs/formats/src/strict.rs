@@ -7,7 +7,7 @@ use std::{cell::RefCell, fmt, ptr};
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use tolvo_model::{FieldError, nearest};
+use tolvo_model::{FieldError, ParseError, nearest};
 
 /// Each error costs a pass over the tree, so their number is bounded.
 pub const MOST_ERRORS: usize = 50;
@@ -15,7 +15,42 @@ pub const MOST_ERRORS: usize = 50;
 /// Reads `tree`, which stands at the path `at`, and adds what is wrong with it to `errors`.
 /// The result is what could be read without the invalid parts.
 pub fn read<T: DeserializeOwned>(tree: &Value, at: &str, errors: &mut Vec<FieldError>) -> Option<T> {
-    let mut pass = Pass { set_aside: Vec::new(), errors: RefCell::default() };
+    read_beside(&[], tree, at, errors)
+}
+
+/// Like [`read`], for a map whose keys `others` were taken out to be read elsewhere.
+pub fn read_beside<T: DeserializeOwned>(
+    others: &[&'static str],
+    tree: &Value,
+    at: &str,
+    errors: &mut Vec<FieldError>,
+) -> Option<T> {
+    read_with(Pass::new(Scalars::Typed, tree, others), tree, at, errors)
+}
+
+/// Reads the pairs of a query string, where all is text and a list is a key that repeats.
+pub fn read_pairs<T: DeserializeOwned>(pairs: Vec<(String, String)>) -> Result<T, Vec<FieldError>> {
+    let mut tree = serde_json::Map::new();
+    for (key, value) in pairs {
+        match tree.entry(key).or_insert(Value::Null) {
+            Value::Array(values) => values.push(value.into()),
+            slot @ Value::Null => *slot = value.into(),
+            slot => *slot = vec![slot.take(), value.into()].into(),
+        }
+    }
+    let mut errors = Vec::new();
+    let tree = tree.into();
+    read_with(Pass::new(Scalars::Text, &tree, &[]), &tree, "", &mut errors)
+        .filter(|_| errors.is_empty())
+        .ok_or(errors)
+}
+
+fn read_with<T: DeserializeOwned>(
+    mut pass: Pass,
+    tree: &Value,
+    at: &str,
+    errors: &mut Vec<FieldError>,
+) -> Option<T> {
     let value = loop {
         let error = match T::deserialize(Node { value: tree, path: at.to_owned(), pass: &pass }) {
             Ok(value) => break Some(value),
@@ -40,21 +75,40 @@ pub fn join(parent: &str, key: &str) -> String {
     if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
 }
 
-/// The message for a key that is not among `known`.
-pub fn unknown_key(key: &str, known: &[&str]) -> String {
+fn unknown_key(key: &str, known: &[&str]) -> String {
     match nearest(key, known) {
         Some(meant) => format!("unknown key; did you mean `{meant}`?"),
         None => format!("unknown key; known keys: {}", known.join(", ")),
     }
 }
 
+#[derive(Clone, Copy)]
+enum Scalars {
+    Typed,
+    Text,
+}
+
 struct Pass {
-    /// Compared by address, never read.
+    scalars: Scalars,
+    /// Keys that the root may have besides those of its type.
+    other_keys: Vec<&'static str>,
+    /// These two are compared by address, and never read.
+    root: *const Value,
     set_aside: Vec<*const Value>,
     errors: RefCell<Vec<FieldError>>,
 }
 
 impl Pass {
+    fn new(scalars: Scalars, root: &Value, other_keys: &[&'static str]) -> Self {
+        Self {
+            scalars,
+            other_keys: other_keys.to_vec(),
+            root,
+            set_aside: Vec::new(),
+            errors: RefCell::default(),
+        }
+    }
+
     /// A field keeps its first error: one that was set aside is not also called missing.
     fn note(&self, field: String, message: String) {
         let mut errors = self.errors.borrow_mut();
@@ -161,6 +215,11 @@ impl<'a> Node<'a> {
         Self { value, path, pass: self.pass }
     }
 
+    /// Its text, if that may stand for another type.
+    fn text(&self) -> Option<&'a str> {
+        self.value.as_str().filter(|_| matches!(self.pass.scalars, Scalars::Text))
+    }
+
     fn entries(&self, map: &'a serde_json::Map<String, Value>) -> impl Iterator<Item = (&'a str, Self)> {
         let kept = map.iter().filter(|(_, value)| self.pass.keeps(value));
         kept.map(|(key, value)| (key.as_str(), self.child(value, join(&self.path, key))))
@@ -205,8 +264,9 @@ impl<'de> de::Deserializer<'de> for Node<'_> {
             Value::Array(_) => return Err(de::Error::invalid_type(de::Unexpected::Seq, &visitor)),
             _ => return self.deserialize_any(visitor),
         };
+        let others = if ptr::eq(self.value, self.pass.root) { &self.pass.other_keys[..] } else { &[] };
         for key in map.keys().filter(|key| !known.contains(&key.as_str())).take(MOST_ERRORS) {
-            self.pass.note(join(&self.path, key), unknown_key(key, known));
+            self.pass.note(join(&self.path, key), unknown_key(key, &[known, others].concat()));
         }
         // Generated clients write `null` for what they leave out.
         let given = self.entries(map).filter(|(key, node)| known.contains(key) && !node.value.is_null());
@@ -221,9 +281,47 @@ impl<'de> de::Deserializer<'de> for Node<'_> {
         visitor.visit_newtype_struct(self)
     }
 
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.text() {
+            Some(_) => visitor.visit_seq(Items([self].into_iter())),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.text().and_then(|text| text.to_ascii_lowercase().parse().ok()) {
+            Some(value) => visitor.visit_bool(value),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.text().and_then(|text| text.parse().ok()) {
+            Some(number) => visitor.visit_u64(number),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_u64(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        known: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        match self.value.as_str() {
+            Some(word) if known.contains(&word) => visitor.visit_enum(word.into_deserializer()),
+            Some(word) => Err(de::Error::custom(ParseError::unknown_value(word, known))),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
-        seq tuple tuple_struct map enum identifier ignored_any
+        i8 i16 i32 i64 u8 u16 f32 f64 char str string bytes byte_buf unit unit_struct tuple tuple_struct map
+        identifier ignored_any
     }
 }
 
@@ -306,6 +404,29 @@ mod tests {
     fn null_means_left_out_and_a_list_is_no_map() {
         assert_eq!(read_outer(json!({"inner": null, "ports": null})).1, [""; 0]);
         assert_eq!(read_outer(json!({"inner": ["a"]})).1, ["top.inner: expected a map, found a list"]);
+    }
+
+    #[test]
+    fn a_query_string_is_read_by_the_types_of_its_fields() {
+        #[derive(Debug, Deserialize, PartialEq)]
+        struct Query {
+            limit: u32,
+            follow: bool,
+            state: Vec<tolvo_model::State>,
+            user: Vec<String>,
+        }
+        let read = |query: &str| {
+            let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+            read_pairs::<Query>(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+        };
+        let query = read("limit=7&follow=True&state=running&user=007&user=true").unwrap();
+        assert_eq!((query.limit, query.follow, query.state.len()), (7, true, 1));
+        assert_eq!(query.user, ["007", "true"]);
+        let errors = read("limit=x&follow=true&state=runing&user=a").unwrap_err();
+        assert!(
+            errors[0].field == "limit" && errors[1].message.contains("did you mean `running`"),
+            "{errors:?}"
+        );
     }
 
     #[test]

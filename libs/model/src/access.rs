@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterName, PoolName, ProjectName, Site, UnixUser, UserId, string_enum};
+use crate::{ClusterName, Pool, PoolName, ProjectName, Site, UnixUser, UserId, string_enum};
 
 string_enum! {
     /// What a member may do in a project. Each role includes those before it.
@@ -78,6 +78,19 @@ impl Grant {
                 Ok(Access::Unix { user: user.clone(), account: account.clone() })
             }
         }
+    }
+
+    /// The scheduler's queue that a job in `pool` goes through.
+    pub fn queue_for<'a>(&'a self, pool: &'a Pool) -> Option<&'a str> {
+        match &self.entry {
+            Entry::Shared(Access::Namespace { queue, .. }) => queue.as_deref(),
+            _ => pool.address.queue.as_deref(),
+        }
+    }
+
+    /// Whether `pool` is open to a job that does not name it.
+    pub fn offers(&self, pool: &Pool) -> bool {
+        self.opens(&pool.name) && (!pool.by_name_only || self.pools.is_some())
     }
 
     pub fn opens(&self, pool: &PoolName) -> bool {

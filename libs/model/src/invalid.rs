@@ -1,9 +1,11 @@
 //! How bad input is described.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::Timespan;
 
 /// Text that does not spell the value it should.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,6 +15,11 @@ pub struct ParseError(String);
 impl ParseError {
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
+    }
+
+    pub fn unknown_value(text: &str, known: &[&str]) -> Self {
+        let hint = nearest(text, known).map(|value| format!("did you mean `{value}`? ")).unwrap_or_default();
+        Self(format!("unknown value `{text}`; {hint}known values: {}", known.join(", ")))
     }
 }
 
@@ -28,6 +35,14 @@ impl FieldError {
     pub fn new(field: impl Into<String>, message: impl fmt::Display) -> Self {
         Self { field: field.into(), message: message.to_string() }
     }
+
+    /// Refuses intervals that would turn a loop into a flood of requests.
+    pub fn for_short_intervals(intervals: &[(&str, Option<Timespan>)]) -> Vec<Self> {
+        const SHORTEST: Duration = Duration::from_millis(50);
+        let too_short =
+            intervals.iter().filter(|(_, interval)| interval.is_some_and(|it| it.duration() < SHORTEST));
+        too_short.map(|(key, _)| Self::new(*key, format_args!("must be at least {SHORTEST:?}"))).collect()
+    }
 }
 
 impl fmt::Display for FieldError {
@@ -37,6 +52,11 @@ impl fmt::Display for FieldError {
             field => write!(f, "{field}: {}", self.message),
         }
     }
+}
+
+/// Whether one wrong, missing or swapped letter turns `word` into `typed`.
+pub fn is_slip_for(typed: &str, word: &str) -> bool {
+    strsim::osa_distance(typed, word) == 1
 }
 
 /// The known word that `typed` was most likely meant to be, if any is close.
@@ -49,7 +69,8 @@ where
     let typed = typed.chars().take(LONGEST_TYPO).collect::<String>().to_lowercase();
     known
         .into_iter()
-        .map(|word| (strsim::jaro_winkler(&typed, word.as_ref()), word.as_ref()))
+        .map(AsRef::as_ref)
+        .map(|word| (if is_slip_for(&typed, word) { 1.0 } else { strsim::jaro_winkler(&typed, word) }, word))
         .filter(|(likeness, _)| *likeness >= CLOSE_ENOUGH)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, word)| word)
@@ -64,6 +85,7 @@ mod tests {
         let keys = ["memory", "cpus_per_task", "time"];
         assert_eq!(nearest("memroy", &keys), Some("memory"));
         assert_eq!(nearest("CPUS", &keys), Some("cpus_per_task"));
+        assert_eq!(nearest("itme", &keys), Some("time"));
         assert_eq!(nearest("zzz", &keys), None);
     }
 }

@@ -17,7 +17,7 @@ mod verdict;
 
 pub use access::{Access, Directory, Entry, Grant, NoAccount, Project, Role};
 pub use hardware::{Accelerator, AcceleratorKind, AcceleratorRequest, Device, MigProfile, Model, Vendor};
-pub use invalid::{FieldError, ParseError, nearest};
+pub use invalid::{FieldError, ParseError, is_slip_for, nearest};
 pub use jiff::Timestamp;
 pub use names::{AttemptName, ClusterName, HostName, JobId, JobKey, PoolName, ProjectName, UnixUser, UserId};
 pub use observation::{Delivery, Doom, NativePhase, Observation, Sighting};
@@ -38,5 +38,5 @@ pub use verdict::{Candidate, Reason, ReasonCode, Verdict};
 pub mod macro_support {
     pub use serde;
 
-    pub use crate::text::{deserialize_text, string_schema, unknown_value};
+    pub use crate::text::{deserialize_text, string_schema};
 }

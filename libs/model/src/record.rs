@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Accelerator, Access, AttemptName, ByteSize, ClusterName, Cpus, JobId, JobKey, JobSpec, ParseError,
-    PoolAddress, PoolName, ProjectName, Quantity, Timespan, UserId, string_enum, text::unknown_value,
+    PoolAddress, PoolName, ProjectName, Quantity, Timespan, UserId, string_enum,
 };
 
 /// Where a job is in its life. The last three are final.
@@ -56,7 +56,7 @@ impl FromStr for State {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let known = Self::ALL.into_iter().find(|state| state.as_str() == text);
-        known.ok_or_else(|| unknown_value(text, &Self::ALL.map(Self::as_str)))
+        known.ok_or_else(|| ParseError::unknown_value(text, &Self::ALL.map(Self::as_str)))
     }
 }
 
@@ -91,6 +91,8 @@ string_enum! {
     pub enum WaitReason else Other {
         /// Tolvo is choosing a pool or handing the job over.
         Submitting = "submitting",
+        /// It was sent, and the cluster has not confirmed that it has it.
+        Unconfirmed = "unconfirmed",
         /// The cluster cannot be reached.
         ClusterUnreachable = "cluster_unreachable",
         /// The scheduler has it and has not said why it waits.

@@ -5,8 +5,6 @@ use std::{fmt, marker::PhantomData, str::FromStr};
 use serde::de::{self, Deserializer, Visitor};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 
-use crate::{ParseError, nearest};
-
 /// Gives a type with `Display` and `FromStr` its serde and OpenAPI forms.
 #[macro_export]
 macro_rules! text_type {
@@ -78,7 +76,7 @@ macro_rules! string_enum {
                 let known = Self::ALL.iter().copied().find(|value| value.as_str() == text);
                 known
                     $(.or(Some(Self::$fallback)))?
-                    .ok_or_else(|| $crate::macro_support::unknown_value(text, &[$($text),+]))
+                    .ok_or_else(|| $crate::ParseError::unknown_value(text, &[$($text),+]))
             }
         }
 
@@ -87,11 +85,6 @@ macro_rules! string_enum {
             concat!($($doc,)+ " More values may be added.\n" $(, "\n- `", $text, "`:" $(, $variant_doc)+)+)
         );
     };
-}
-
-pub fn unknown_value(text: &str, known: &[&str]) -> ParseError {
-    let hint = nearest(text, known).map(|value| format!("did you mean `{value}`? ")).unwrap_or_default();
-    ParseError::new(format!("unknown value `{text}`; {hint}known values: {}", known.join(", ")))
 }
 
 pub fn string_schema(description: &str) -> RefOr<Schema> {

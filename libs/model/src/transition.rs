@@ -264,7 +264,7 @@ impl Attempt {
             Delivery::Deferred(waiting) => self.phase = Phase::Sent(Some(waiting.clone())),
             Delivery::Unknown(why) => {
                 let message = format!("looking for the job, since the cluster did not confirm it: {why}");
-                self.phase = Phase::Sent(Some(Waiting::new(WaitReason::Submitting, message)));
+                self.phase = Phase::Sent(Some(Waiting::new(WaitReason::Unconfirmed, message)));
             }
         }
     }

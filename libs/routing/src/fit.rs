@@ -1,18 +1,15 @@
 //! Whether one job fits one pool.
 
 use tolvo_model::{
-    Accelerator, AcceleratorRequest, Access, Allocation, Assignment, Candidate, ClusterName, Entry, Images,
-    JobSpec, Pool, Quantity, Reason, ReasonCode as Code, Site, UserId, Vendor, Verdict,
+    Accelerator, AcceleratorRequest, Allocation, Assignment, Candidate, ClusterName, Images, JobSpec, Pool,
+    Quantity, Reason, ReasonCode as Code, Site, UserId, Vendor, Verdict,
 };
 
 use crate::{Judged, Offer, share};
 
 pub(crate) fn is_considered(spec: &JobSpec, Offer { pool, grant, .. }: &Offer) -> bool {
     let names_its_queue = spec.placement.queue.is_some() && spec.placement.queue == pool.address.queue;
-    !pool.by_name_only
-        || names_its_queue
-        || spec.placement.pools.contains(&pool.name)
-        || grant.pools.is_some()
+    grant.offers(pool) || names_its_queue || spec.placement.pools.contains(&pool.name)
 }
 
 pub(crate) fn judge<'a>(
@@ -81,11 +78,7 @@ pub(crate) fn placement_misses(spec: &JobSpec, offer: &Offer) -> Vec<Reason> {
     if !placement.pools.is_empty() && !placement.pools.contains(&pool.name) {
         miss("it is not in `placement.pools`".to_owned());
     }
-    let queue = match &grant.entry {
-        Entry::Shared(Access::Namespace { queue, .. }) => queue,
-        _ => &pool.address.queue,
-    };
-    match (&placement.queue, queue) {
+    match (placement.queue.as_deref(), grant.queue_for(pool)) {
         (Some(wanted), Some(queue)) if wanted != queue => {
             miss(format!("its queue is `{queue}`, not `{wanted}`"))
         }
@@ -104,6 +97,9 @@ fn image_for(spec: &JobSpec, pool: &Pool) -> Result<Option<String>, Reason> {
     match (&spec.image, &pool.images) {
         (None, Images::Unsupported) => Ok(None),
         (Some(_), Images::Unsupported) => Err(Reason::new(Code::Image, "it cannot run an `image`")),
+        _ if spec.workdir.as_ref().is_some_and(|workdir| !workdir.starts_with('/')) => {
+            Err(Reason::new(Code::Image, "it runs containers, where `workdir` must be an absolute path"))
+        }
         (Some(image), _) | (None, Images::Default(image)) => Ok(Some(image.clone())),
         (None, Images::Required) => {
             Err(Reason::new(Code::Image, "it runs only containers, and the job names no `image`"))

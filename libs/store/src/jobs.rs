@@ -33,26 +33,29 @@ impl Idempotency {
         let (request_digest, id) = receipt.split_once(' ').unwrap_or_default();
         let job = JobKey { project: self.project.clone(), id: id.parse()? };
         Ok(if request_digest == self.request_digest {
-            Accepted::Before(job)
+            Accepted::SameRequest(job)
         } else {
-            Accepted::KeyTaken(job)
+            Accepted::OtherRequest(job)
         })
     }
 }
 
+/// The job that an idempotency key has already made, and from what.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Accepted {
-    Now,
-    /// The same key and request made this job.
-    Before(JobKey),
-    /// The same key made this job from another request.
-    KeyTaken(JobKey),
+    SameRequest(JobKey),
+    OtherRequest(JobKey),
 }
 
 impl Store {
     /// Stores a new job, its idempotency key, its indexes and its first event in one write.
+    /// If the key is taken, it stores nothing and says what by.
     #[tracing::instrument(skip_all, fields(job = %job.submission.id))]
-    pub async fn accept(&self, job: &Job, idempotency: Option<&Idempotency>) -> Result<Accepted, Error> {
+    pub async fn accept(
+        &self,
+        job: &Job,
+        idempotency: Option<&Idempotency>,
+    ) -> Result<Option<Accepted>, Error> {
         let Job { submission, progress } = job;
         let key = submission.key();
         let mut script = scripts::ACCEPT.key(keys::job(&key));
@@ -72,7 +75,7 @@ impl Store {
             .arg(idempotency.map(|it| format!("{} {}", it.request_digest, key.id)).unwrap_or_default())
             .invoke_async(&mut self.redis())
             .await?;
-        idempotency.zip(earlier).map_or(Ok(Accepted::Now), |(it, receipt)| it.judge(&receipt))
+        idempotency.zip(earlier).map(|(it, receipt)| it.judge(&receipt)).transpose()
     }
 
     /// What an idempotency key already stands for, if anything.

@@ -31,6 +31,12 @@ pub struct LogPosition {
     writes: u64,
 }
 
+impl LogPosition {
+    pub fn empty(complete: bool) -> Self {
+        Self { complete, ..Self::default() }
+    }
+}
+
 /// Bytes that follow one another in the original output.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LogChunk {

@@ -31,7 +31,7 @@ impl Fixture {
     }
 
     async fn add(&self, job: Job) -> JobKey {
-        assert_eq!(self.store.accept(&job, None).await.unwrap(), Accepted::Now);
+        assert_eq!(self.store.accept(&job, None).await.unwrap(), None);
         job.submission.key()
     }
 
@@ -83,10 +83,13 @@ async fn one_key_sent_many_times_at_once_makes_one_job() {
     let stored = store.list(&project(), &JobFilter::default(), None, 100).await.unwrap().jobs;
     let [first] = &stored[..] else { panic!("{} jobs", stored.len()) };
     let key = first.submission.key();
-    assert_eq!(replies.iter().filter(|reply| **reply == Accepted::Before(key.clone())).count(), 19);
+    assert_eq!(
+        replies.iter().filter(|reply| **reply == Some(Accepted::SameRequest(key.clone()))).count(),
+        19
+    );
 
-    assert_eq!(accept(job(2, "ada", &[("other", "request")])).await, Accepted::KeyTaken(key));
-    assert_eq!(accept(job(3, "bob", &[])).await, Accepted::Now, "a key is one user's");
+    assert_eq!(accept(job(2, "ada", &[("other", "request")])).await, Some(Accepted::OtherRequest(key)));
+    assert_eq!(accept(job(3, "bob", &[])).await, None, "a key is one user's");
 }
 
 #[tokio::test]

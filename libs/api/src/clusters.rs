@@ -1,0 +1,70 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tolvo_model::{
+    Accelerator, ByteSize, ClusterKind, ClusterName, Cpus, PoolName, Quantity, Timespan, Timestamp,
+    string_enum,
+};
+use utoipa::{IntoParams, ToSchema};
+
+string_enum! {
+    /// Whether a cluster answers.
+    pub enum Health else Unknown {
+        /// It answered when last asked.
+        Healthy = "healthy",
+        /// It did not; the pools are as they were last seen.
+        Unreachable = "unreachable",
+        /// It has not been asked yet.
+        Unknown = "unknown",
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ClustersQuery {
+    /// 100 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    pub limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+}
+
+/// A cluster that the project has a grant for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Cluster {
+    pub name: ClusterName,
+    pub kind: ClusterKind,
+    pub description: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub health: Health,
+    /// Why it is unreachable.
+    pub error: Option<String>,
+    /// When the pools were last seen.
+    pub observed_at: Option<Timestamp>,
+    /// The `native` settings that jobs may use.
+    pub allowed: Vec<String>,
+    pub pools: Vec<Pool>,
+}
+
+/// Like hardware in a cluster. Sizes are those of its largest node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Pool {
+    pub name: PoolName,
+    /// The scheduler's own partition or queue.
+    pub queue: Option<String>,
+    /// On each node.
+    pub accelerator: Option<Accelerator>,
+    /// In the whole pool, where the cluster tells.
+    pub free_devices: Option<u32>,
+    pub nodes: u32,
+    pub nodes_up: u32,
+    pub cpus_per_node: Option<Cpus>,
+    pub memory_per_node: Option<ByteSize>,
+    pub extra_per_node: BTreeMap<String, Quantity>,
+    pub max_time: Option<Timespan>,
+    pub default_time: Option<Timespan>,
+    /// Whether jobs run in containers. They then need an `image`, unless there is a default.
+    pub runs_images: bool,
+    pub default_image: Option<String>,
+    pub labels: BTreeMap<String, String>,
+}

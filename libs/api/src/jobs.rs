@@ -1,0 +1,137 @@
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use tolvo_model::{
+    Allocation, ClusterName, Failure, JobId, JobSpec, ParseError, PoolName, ProjectName, State, Timespan,
+    Timestamp, UserId, Waiting, Warning, text_type,
+};
+use utoipa::{IntoParams, ToSchema};
+
+/// A job, as it stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    pub id: JobId,
+    /// Grows with every change.
+    pub revision: u64,
+    pub project: ProjectName,
+    pub user: UserId,
+    pub name: Option<String>,
+    pub state: State,
+    /// Canonical, and can be submitted again. For a viewer, `script` and `env` values are hidden.
+    pub spec: JobSpec,
+    pub warnings: Vec<Warning>,
+    pub cluster: Option<ClusterName>,
+    pub pool: Option<PoolName>,
+    /// The scheduler's own id.
+    pub native_id: Option<String>,
+    /// Set while the job is `queued` or `pending`.
+    pub waiting: Option<Waiting>,
+    /// What the cluster gave it, once it has started.
+    pub allocated: Option<Allocation>,
+    pub exit_code: Option<i32>,
+    pub failure: Option<Failure>,
+    /// The state becomes `cancelled` only when the cluster confirms.
+    pub cancel_requested: bool,
+    pub attempts: Vec<Attempt>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    /// When the cluster last confirmed this state.
+    pub observed_at: Option<Timestamp>,
+    /// Why there has been no news since `observed_at`, while polls fail.
+    pub poll_error: Option<String>,
+}
+
+/// One placement of a task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    pub task: u32,
+    /// Counts from 1 within its task.
+    pub number: u32,
+    pub state: State,
+    pub cluster: ClusterName,
+    pub pool: PoolName,
+    /// The name under which the scheduler knows it.
+    pub native_name: String,
+    pub native_id: Option<String>,
+    /// The scheduler's own word for its state.
+    pub native_state: Option<String>,
+    /// How often the scheduler has put it back in its queue.
+    pub restarts: u32,
+    pub exit_code: Option<i32>,
+    pub failure: Option<Failure>,
+    /// Whether all its output has been copied. This follows its end.
+    pub log_complete: bool,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+}
+
+/// A job changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub job_id: JobId,
+    pub revision: u64,
+    pub state: State,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct JobsQuery {
+    /// Jobs in any of these states.
+    #[serde(default)]
+    pub state: Vec<State>,
+    pub user: Option<UserId>,
+    pub cluster: Option<ClusterName>,
+    /// Jobs with all of these labels, each as `KEY=VALUE`.
+    #[serde(default)]
+    #[param(value_type = Vec<String>)]
+    pub label: Vec<LabelFilter>,
+    /// 100 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    pub limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct JobQuery {
+    /// Holds the read for at most this long, up to `5m`. A final job answers at once.
+    pub wait: Option<Timespan>,
+    /// Ends the wait when the revision is greater. Without it, the wait is for the job's end.
+    pub after_revision: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct EventsQuery {
+    /// Resumes after this event id; `Last-Event-ID` takes precedence. With neither, only new events come.
+    pub after: Option<u64>,
+}
+
+/// A label that a job must have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LabelFilter {
+    pub key: String,
+    pub value: String,
+}
+
+impl FromStr for LabelFilter {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (key, value) =
+            text.split_once('=').ok_or_else(|| ParseError::new(format!("write `{text}=VALUE`")))?;
+        Ok(Self { key: key.to_owned(), value: value.to_owned() })
+    }
+}
+
+impl fmt::Display for LabelFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.key, self.value)
+    }
+}
+
+text_type!(LabelFilter, "A label, as `KEY=VALUE`.");

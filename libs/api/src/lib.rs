@@ -1,0 +1,49 @@
+//! The documents that the REST API sends and takes. No I/O.
+//!
+//! They are apart from the stored records, so that either can change without the other.
+
+mod clusters;
+mod jobs;
+mod logs;
+mod problem;
+
+pub use clusters::{Cluster, ClustersQuery, Health, Pool};
+pub use jobs::{Attempt, Event, EventsQuery, Job, JobQuery, JobsQuery, LabelFilter};
+pub use logs::{ChunkQuery, LOG_OFFSET_HEADER, LOG_SIZE_HEADER, LogChunk, LogQuery};
+pub use problem::{Problem, ProblemCode};
+use serde::{Deserialize, Serialize};
+use tolvo_model::{ProjectName, Role, Timestamp, UserId};
+use utoipa::ToSchema;
+
+pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
+
+/// Part of a list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `cursor` to go on. Only when it is null has the list ended.
+    pub next_cursor: Option<String>,
+}
+
+/// Whom a token stands for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Me {
+    pub user: UserId,
+    pub expires_at: Timestamp,
+    pub projects: Vec<Membership>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Membership {
+    pub name: ProjectName,
+    pub role: Role,
+}
+
+/// The answer to a health check that passed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Alive {
+    /// Always `ok`.
+    pub status: String,
+    /// The gateway's release.
+    pub version: String,
+}

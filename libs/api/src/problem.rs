@@ -1,0 +1,76 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tolvo_model::{Candidate, FieldError, string_enum};
+use utoipa::ToSchema;
+
+string_enum! {
+    /// What went wrong, for programs.
+    pub enum ProblemCode else Other {
+        /// 400. A parameter, a header or the body's syntax is wrong; see `errors`.
+        InvalidRequest = "invalid_request",
+        /// 401. The token is missing, expired or not this gateway's.
+        Unauthenticated = "unauthenticated",
+        /// 403. The caller's role in the project is too low.
+        Forbidden = "forbidden",
+        /// 404. It does not exist, or belongs to a project that the caller is not in.
+        NotFound = "not_found",
+        /// 405. The route does not take this method.
+        MethodNotAllowed = "method_not_allowed",
+        /// 409. The idempotency key was used with another request.
+        IdempotencyConflict = "idempotency_conflict",
+        /// 413. The body is over the limit.
+        TooLarge = "too_large",
+        /// 422. The job spec is invalid; see `errors`.
+        InvalidSpec = "invalid_spec",
+        /// 422. No pool can ever run the job; see `candidates`.
+        CannotRun = "cannot_run",
+        /// 503. The job might fit a cluster that has never answered.
+        ClusterUnseen = "cluster_unseen",
+        /// 503. The store did not answer. Try again, with the same idempotency key.
+        StoreUnavailable = "store_unavailable",
+        /// 500. A fault in the gateway, or a code that the reader does not know.
+        Other = "other",
+    }
+}
+
+impl ProblemCode {
+    pub const fn status(self) -> u16 {
+        match self {
+            Self::InvalidRequest => 400,
+            Self::Unauthenticated => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::MethodNotAllowed => 405,
+            Self::IdempotencyConflict => 409,
+            Self::TooLarge => 413,
+            Self::InvalidSpec | Self::CannotRun => 422,
+            Self::Other => 500,
+            Self::ClusterUnseen | Self::StoreUnavailable => 503,
+        }
+    }
+}
+
+/// An error, as an RFC 9457 problem document.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub r#type: String,
+    pub title: String,
+    pub status: u16,
+    pub code: ProblemCode,
+    /// What happened and what to do, for people.
+    pub detail: String,
+    /// Every invalid field.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<FieldError>,
+    /// Every pool that was considered, nearest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<Candidate>,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)?;
+        self.errors.iter().try_for_each(|error| write!(f, "\n  {error}"))
+    }
+}

@@ -1,0 +1,233 @@
+//! A typed client for the REST API. Every request that it makes is safe to repeat, and it does so
+//! for as long as it has been told to be patient.
+
+mod log;
+
+use std::{sync::Arc, time::Duration};
+
+pub use log::{LogEvent, LogStream};
+pub use reqwest::Url;
+use reqwest::{Method, RequestBuilder, Response, redirect};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use tolvo_api::{
+    ChunkQuery, Cluster, ClustersQuery, IDEMPOTENCY_HEADER, Job, JobQuery, JobsQuery, LogChunk, Me, Page,
+    Problem, ProblemCode,
+};
+use tolvo_model::{JobId, JobSpec, ProjectName, Timespan};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// On top of the time for which a request asks to be held.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The gateway said no.
+    #[error("{0}")]
+    Problem(Box<Problem>),
+    #[error("cannot reach the gateway at {url}: {cause}")]
+    Unreachable { url: Url, cause: String },
+    #[error("{url} did not answer as a Tolvo gateway does: {what}")]
+    Unexpected { url: Url, what: String },
+    #[error("{0}")]
+    Setup(String),
+}
+
+impl Error {
+    fn is_transient(&self) -> bool {
+        match self {
+            Self::Problem(problem) => problem.code == ProblemCode::StoreUnavailable,
+            Self::Unreachable { .. } => true,
+            Self::Unexpected { .. } | Self::Setup(_) => false,
+        }
+    }
+}
+
+/// A reply, both typed and as it was sent, with any fields that this release does not know.
+#[derive(Clone, Debug)]
+pub struct Document<T> {
+    pub value: T,
+    pub json: Value,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: String,
+    patience: Duration,
+    on_retry: Arc<dyn Fn(&Error) + Send + Sync>,
+}
+
+impl Client {
+    pub fn new(base: Url, token: &str) -> Result<Self, Error> {
+        if !matches!(base.scheme(), "http" | "https") {
+            return Err(Error::Setup(format!(
+                "`{base}` is not a gateway's URL, such as `https://tolvo.example.org`"
+            )));
+        }
+        let token = token.trim().to_owned();
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::Setup(
+                "the token holds spaces or other characters that no token has".to_owned(),
+            ));
+        }
+        let mut builder =
+            reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).redirect(redirect::Policy::none());
+        if base.scheme() == "http" {
+            // Loading the system's certificates takes longer than most commands do.
+            builder = builder.tls_certs_only([]);
+        }
+        let http = builder.build().map_err(|error| Error::Setup(error.to_string()))?;
+        Ok(Self { http, base, token, patience: Duration::ZERO, on_retry: Arc::new(|_| ()) })
+    }
+
+    /// Keeps trying for `patience` while the gateway is away, and tells `on_retry` when that begins.
+    pub fn patient(self, patience: Duration, on_retry: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        Self { patience, on_retry: Arc::new(on_retry), ..self }
+    }
+
+    pub async fn me(&self) -> Result<Document<Me>, Error> {
+        self.document(None, || self.request(Method::GET, &["me"])).await
+    }
+
+    pub fn project(self, name: ProjectName) -> ProjectClient {
+        ProjectClient { client: self, name }
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("v1").extend(path);
+        }
+        self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    async fn document<T: DeserializeOwned>(
+        &self,
+        held_for: Option<Timespan>,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Document<T>, Error> {
+        let timeout = REPLY_TIMEOUT + held_for.map_or(Duration::ZERO, Timespan::duration);
+        let exchange = || async {
+            self.send(request().timeout(timeout))
+                .await?
+                .bytes()
+                .await
+                .map_err(|error| self.unreachable(&error))
+        };
+        let body = self.persist(exchange).await?;
+        let json: Value = serde_json::from_slice(&body).map_err(|error| self.unexpected(error))?;
+        Ok(Document { value: T::deserialize(&json).map_err(|error| self.unexpected(error))?, json })
+    }
+
+    async fn persist<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Error> {
+        let (mut deadline, mut pause) = (None, FIRST_PAUSE);
+        loop {
+            let error = match attempt().await {
+                Err(error) if error.is_transient() && !self.patience.is_zero() => error,
+                result => return result,
+            };
+            let deadline = *deadline.get_or_insert_with(|| {
+                (self.on_retry)(&error);
+                Instant::now() + self.patience
+            });
+            if Instant::now() >= deadline {
+                return Err(error);
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        Err(match response.json().await {
+            Ok(problem) => Error::Problem(Box::new(problem)),
+            // A proxy in front of a gateway that is restarting.
+            Err(_) if matches!(status.as_u16(), 502..=504) => {
+                Error::Unreachable { url: self.base.clone(), cause: status.to_string() }
+            }
+            Err(_) => self.unexpected(status),
+        })
+    }
+
+    fn unreachable(&self, error: &dyn std::error::Error) -> Error {
+        match error.source() {
+            Some(cause) => self.unreachable(cause),
+            None => Error::Unreachable { url: self.base.clone(), cause: error.to_string() },
+        }
+    }
+
+    fn unexpected(&self, what: impl ToString) -> Error {
+        Error::Unexpected { url: self.base.clone(), what: what.to_string() }
+    }
+}
+
+/// A client at work in one project.
+#[derive(Clone)]
+pub struct ProjectClient {
+    client: Client,
+    name: ProjectName,
+}
+
+impl ProjectClient {
+    /// See [`Client::patient`].
+    pub fn patient(self, patience: Duration, on_retry: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        Self { client: self.client.patient(patience, on_retry), ..self }
+    }
+
+    /// However often it is sent with one `idempotency_key`, it makes one job.
+    pub async fn submit(&self, spec: &JobSpec, idempotency_key: &str) -> Result<Document<Job>, Error> {
+        if !idempotency_key.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::Setup("an idempotency key is ASCII, with no spaces".to_owned()));
+        }
+        let request =
+            || self.request(Method::POST, &["jobs"]).header(IDEMPOTENCY_HEADER, idempotency_key).json(spec);
+        self.client.document(None, request).await
+    }
+
+    pub async fn jobs(&self, query: &JobsQuery) -> Result<Document<Page<Job>>, Error> {
+        self.client.document(None, || self.get(&["jobs"], query)).await
+    }
+
+    pub async fn job(&self, id: &JobId, query: &JobQuery) -> Result<Document<Job>, Error> {
+        self.client.document(query.wait, || self.get(&["jobs", id.as_str()], query)).await
+    }
+
+    pub async fn cancel(&self, id: &JobId) -> Result<Document<Job>, Error> {
+        self.client.document(None, || self.request(Method::POST, &["jobs", id.as_str(), "cancel"])).await
+    }
+
+    pub async fn log_chunk(&self, id: &JobId, query: &ChunkQuery) -> Result<Document<LogChunk>, Error> {
+        self.client.document(query.wait, || self.get(&["jobs", id.as_str(), "logs", "chunks"], query)).await
+    }
+
+    pub async fn clusters(&self, query: &ClustersQuery) -> Result<Document<Page<Cluster>>, Error> {
+        self.client.document(None, || self.get(&["clusters"], query)).await
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.client.request(method, &[&["projects", self.name.as_str()], path].concat())
+    }
+
+    /// A list in `query` becomes a key that repeats.
+    fn get(&self, path: &[&str], query: &impl Serialize) -> RequestBuilder {
+        let fields = serde_json::to_value(query).unwrap_or_default();
+        let pairs = fields.as_object().into_iter().flatten().flat_map(|(key, value)| {
+            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            values.iter().filter(|value| !value.is_null()).map(move |value| (key, value))
+        });
+        self.request(Method::GET, path).query(&pairs.collect::<Vec<_>>())
+    }
+}

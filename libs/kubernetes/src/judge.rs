@@ -1,0 +1,218 @@
+//! What a Job and its pod say of an attempt. No I/O.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use k8s_openapi::api::{
+    batch::v1::{Job, JobCondition},
+    core::v1::{ContainerState, ContainerStateTerminated, Pod, PodCondition},
+};
+use tolvo_model::{
+    Attempt, Cause, Doom, Ending, Failure, NativePhase, Outcome, Sighting, Timestamp, WaitReason, Waiting,
+};
+
+use crate::{
+    manifest::CONTAINER,
+    objects::{View, is_suspended},
+};
+
+/// `None` if neither its Job nor a pod of it exists.
+pub(crate) fn sighting(attempt: &Attempt, view: &View, stuck_after: Duration) -> Option<Sighting> {
+    let name = attempt.name.as_str();
+    let (job, pod) = (view.jobs.get(name), view.pods.get(name));
+    let (state, phase) = match (job, pod) {
+        (None, None) => return None,
+        // Its Job was deleted. The pod follows, unless that was done so as to orphan it.
+        (None, Some(pod)) if is_terminal(pod) && !is_deleted(pod) => {
+            ("Orphaned", NativePhase::Ended(ending(None, Some(pod))))
+        }
+        (None, Some(_)) => ("Terminating", NativePhase::Undecided),
+        (Some(job), _) if job.metadata.deletion_timestamp.is_some() => {
+            ("Terminating", NativePhase::Undecided)
+        }
+        (Some(job), pod) if let Some(verdict) = verdict(job, pod) => {
+            let state = if is_failure(verdict) { "Failed" } else { "Complete" };
+            (state, NativePhase::Ended(ending(Some(verdict), pod)))
+        }
+        (Some(job), _) if is_suspended(job) => {
+            let workload = job.metadata.uid.as_ref().and_then(|uid| view.workloads.get(uid));
+            let unexplained =
+                || pending(WaitReason::Held, "the Job is suspended, as it is until Kueue admits it");
+            ("Suspended", workload.map_or_else(unexplained, |workload| workload.phase(stuck_after)))
+        }
+        (Some(_), Some(pod)) if is_deleted(pod) => ("Terminating", NativePhase::Undecided),
+        (Some(_), Some(pod)) => match pod_phase(pod, stuck_after) {
+            phase @ (NativePhase::Running | NativePhase::Undecided) => ("Running", phase),
+            phase => ("Pending", phase),
+        },
+        (Some(_), None) => ("Pending", podless_phase(view.refusals.get(name), stuck_after)),
+    };
+    let started_at = pod.and_then(started_at);
+    let allocated = started_at.map(|_| attempt.assignment.granted.clone());
+    Some(Sighting { started_at, allocated, ..Sighting::new(name, state, phase) })
+}
+
+fn pending(reason: WaitReason, message: &str) -> NativePhase {
+    NativePhase::Pending(Waiting::new(reason, message))
+}
+
+fn stuck(reason: WaitReason, message: &str, cause: Cause, after: Duration) -> NativePhase {
+    NativePhase::Stuck(Waiting::new(reason, message), Doom { cause, after })
+}
+
+fn is_deleted(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
+fn is_terminal(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+fn is_failure(verdict: &JobCondition) -> bool {
+    matches!(verdict.type_.as_str(), "Failed" | "FailureTarget")
+}
+
+/// The condition that settles the Job. Two come early, and count once the pod has stopped.
+fn verdict<'a>(job: &'a Job, pod: Option<&Pod>) -> Option<&'a JobCondition> {
+    let conditions = job.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().filter(|condition| condition.status == "True").find(|condition| {
+        match condition.type_.as_str() {
+            "Complete" | "Failed" => true,
+            "SuccessCriteriaMet" | "FailureTarget" => pod.is_some_and(is_terminal),
+            _ => false,
+        }
+    })
+}
+
+fn container(pod: &Pod) -> Option<&ContainerState> {
+    pod.status
+        .as_ref()?
+        .container_statuses
+        .as_ref()?
+        .iter()
+        .find(|status| status.name == CONTAINER)?
+        .state
+        .as_ref()
+}
+
+fn condition<'a>(pod: &'a Pod, r#type: &str, status: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == r#type && it.status == status)
+}
+
+/// A container that could not start is said to have started in 1970.
+pub(crate) fn started_at(pod: &Pod) -> Option<Timestamp> {
+    let state = container(pod)?;
+    let running = state.running.as_ref().and_then(|running| running.started_at.as_ref());
+    let time = running.or(state.terminated.as_ref().and_then(|ended| ended.started_at.as_ref()))?;
+    Some(time.0).filter(|time| time.as_second() > 0)
+}
+
+fn podless_phase(refusal: Option<&String>, stuck_after: Duration) -> NativePhase {
+    match refusal {
+        None => pending(WaitReason::Scheduling, "waiting for its pod to be made"),
+        Some(message) if message.contains("exceeded quota") => pending(WaitReason::Quota, message),
+        Some(message) => stuck(WaitReason::CannotStart, message, Cause::Rejected, stuck_after),
+    }
+}
+
+fn pod_phase(pod: &Pod, stuck_after: Duration) -> NativePhase {
+    if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
+        return pending(
+            WaitReason::Resources,
+            unscheduled.message.as_deref().unwrap_or("no node has room for it"),
+        );
+    }
+    let state = container(pod);
+    let Some(waiting) = state.and_then(|state| state.waiting.as_ref()) else {
+        return match state {
+            _ if started_at(pod).is_some() => NativePhase::Running,
+            Some(_) => NativePhase::Undecided,
+            None => pending(WaitReason::Scheduling, "waiting for a node"),
+        };
+    };
+    let reason = waiting.reason.as_deref().unwrap_or("Waiting");
+    let message =
+        waiting.message.as_ref().map_or_else(|| reason.to_owned(), |message| format!("{reason}: {message}"));
+    match reason {
+        "InvalidImageName" | "ErrImageNeverPull" => {
+            stuck(WaitReason::Image, &message, Cause::Image, Duration::ZERO)
+        }
+        "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => {
+            stuck(WaitReason::Image, &message, Cause::Image, stuck_after)
+        }
+        "CreateContainerConfigError" | "CreateContainerError" => {
+            stuck(WaitReason::CannotStart, &message, Cause::Rejected, stuck_after)
+        }
+        "ContainerCreating" => {
+            pending(WaitReason::Starting, "its node is pulling the image and setting it up")
+        }
+        _ => pending(WaitReason::Starting, &message),
+    }
+}
+
+/// `BackoffLimitExceeded` says nothing of the cause, so the pod is asked first.
+fn ending(verdict: Option<&JobCondition>, pod: Option<&Pod>) -> Ending {
+    let ended = pod.and_then(container).and_then(|state| state.terminated.as_ref());
+    let ended = ended.filter(|ended| ended.reason.as_deref() != Some("ContainerStatusUnknown"));
+    let at = ended
+        .and_then(|ended| ended.finished_at.as_ref())
+        .or(verdict.and_then(|it| it.last_transition_time.as_ref()));
+    let at = at.map_or_else(Timestamp::now, |time| time.0);
+    let exit_code = ended.map(|ended| ended.exit_code);
+    let job_failed = verdict.is_none_or(is_failure);
+    match (failure(verdict, pod, ended), exit_code) {
+        (Some(failure), _) if job_failed || failure.cause == Cause::OutOfMemory => {
+            Ending { outcome: Outcome::Failed(failure), exit_code, at }
+        }
+        _ if !job_failed => Ending::by_exit_code(0, at),
+        (_, Some(code)) if code != 0 || verdict.is_none() => Ending::by_exit_code(code, at),
+        _ => {
+            let message = verdict.and_then(|it| it.message.as_deref()).unwrap_or("the pod failed");
+            Ending { outcome: Outcome::Failed(Failure::new(Cause::Lost, message)), exit_code, at }
+        }
+    }
+}
+
+/// A cause that outranks the exit code.
+fn failure(
+    verdict: Option<&JobCondition>,
+    pod: Option<&Pod>,
+    ended: Option<&ContainerStateTerminated>,
+) -> Option<Failure> {
+    let because = |cause, message: &str| Some(Failure::new(cause, message));
+    let status = pod.and_then(|pod| pod.status.as_ref());
+    let pod_reason = status.and_then(|status| status.reason.as_deref());
+    let pod_message = status.and_then(|status| status.message.as_deref()).or(pod_reason).unwrap_or_default();
+    let container_reason = ended.and_then(|ended| ended.reason.as_deref());
+
+    if [pod_reason, verdict.and_then(|it| it.reason.as_deref())].contains(&Some("DeadlineExceeded")) {
+        return because(Cause::TimeLimit, "the job reached its time limit");
+    }
+    // Also when only a child was killed and the command went on to exit 0: its work is not whole.
+    if container_reason == Some("OOMKilled") {
+        return because(
+            Cause::OutOfMemory,
+            "a process of the job was killed for using more memory than the job has",
+        );
+    }
+    match pod_reason {
+        Some("Evicted") if pod_message.contains("memory") => return because(Cause::OutOfMemory, pod_message),
+        Some("Evicted" | "Preempting") => return because(Cause::Preempted, pod_message),
+        Some(_) => return because(Cause::NodeFailure, pod_message),
+        None => {}
+    }
+    if let Some(disruption) = pod.and_then(|pod| condition(pod, "DisruptionTarget", "True")) {
+        let node_is_gone =
+            disruption.reason.as_deref().is_some_and(|reason| reason.starts_with("DeletionBy"));
+        let cause = if node_is_gone { Cause::NodeFailure } else { Cause::Preempted };
+        return because(cause, disruption.message.as_deref().unwrap_or("the pod was evicted"));
+    }
+    if pod.is_none_or(is_deleted) {
+        return because(Cause::Preempted, "the pod was deleted or evicted before the command had ended");
+    }
+    let why =
+        ended.filter(|_| container_reason == Some("StartError"))?.message.as_deref().unwrap_or_default();
+    because(Cause::ExitCode, &format!("the command could not be started: {why}"))
+}

@@ -1,0 +1,102 @@
+//! Cases that the test bed cannot produce. The rest are tested against real Kubernetes.
+
+use serde_json::{Value, json};
+use tolvo_model::{Decision, Progress, State};
+
+use super::*;
+use crate::manifest::tests::launch;
+
+const GRACE: Duration = Duration::from_secs(120);
+
+fn phase(job: Value, pod: Option<Value>, workload: Value) -> NativePhase {
+    let launch = launch(json!({}));
+    let steps = [Decision::Assign(Box::new(launch.assignment)), Decision::Begin(launch.name)];
+    let progress = steps.into_iter().fold(Progress::accepted(), |progress, step| {
+        progress.apply(&progress.tasks[0].change(step), Timestamp::UNIX_EPOCH).unwrap()
+    });
+    let name = || "tolvo-a".to_owned();
+    let view = View {
+        jobs: [(name(), serde_json::from_value(job).unwrap())].into(),
+        pods: pod.map(|pod| (name(), serde_json::from_value(pod).unwrap())).into_iter().collect(),
+        workloads: [("uid".to_owned(), serde_json::from_value(workload).unwrap())].into(),
+        ..View::default()
+    };
+    sighting(&progress.tasks[0].attempts[0], &view, GRACE).unwrap().phase
+}
+
+fn job_with(condition: &str) -> Value {
+    json!({"status": {"conditions": [{"type": condition, "status": "True", "reason": "BackoffLimitExceeded"}]}})
+}
+
+fn suspended(workload: Value) -> NativePhase {
+    phase(json!({"metadata": {"uid": "uid"}, "spec": {"suspend": true, "template": {}}}), None, workload)
+}
+
+fn conditions(r#type: &str, status: &str, reason: &str, message: &str) -> Value {
+    json!({"conditions": [{"type": r#type, "status": status, "reason": reason, "message": message}]})
+}
+
+#[test]
+fn a_node_that_goes_away_is_not_the_jobs_fault() {
+    let disrupted = |reason| json!({"phase": "Failed", "conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]});
+    for (status, cause) in [
+        (disrupted("DeletionByTaintManager"), Cause::NodeFailure),
+        (disrupted("PreemptionByScheduler"), Cause::Preempted),
+        (json!({"phase": "Failed", "reason": "UnexpectedAdmissionError"}), Cause::NodeFailure),
+        (
+            json!({"phase": "Failed", "reason": "Evicted", "message": "low on resource: memory"}),
+            Cause::OutOfMemory,
+        ),
+    ] {
+        let NativePhase::Ended(ending) =
+            phase(job_with("Failed"), Some(json!({"status": status})), json!({}))
+        else {
+            panic!()
+        };
+        assert_eq!((ending.failure().unwrap().cause, ending.exit_code), (cause, None));
+    }
+}
+
+#[test]
+fn an_early_condition_counts_only_once_the_pod_has_stopped() {
+    let running = json!({"status": {"phase": "Running", "containerStatuses": [{
+        "name": "job", "image": "", "imageID": "", "ready": true, "restartCount": 0,
+        "state": {"running": {"startedAt": "2026-01-01T00:00:00Z"}},
+    }]}});
+    assert_eq!(phase(job_with("FailureTarget"), Some(running), json!({})), NativePhase::Running);
+}
+
+#[test]
+fn a_complete_job_whose_pod_was_collected_succeeded() {
+    assert!(
+        matches!(phase(job_with("Complete"), None, json!({})), NativePhase::Ended(it) if it.state() == State::Succeeded)
+    );
+}
+
+#[test]
+fn kueue_admission_alone_is_not_running() {
+    let admitted = suspended(json!({"status": conditions("Admitted", "True", "Admitted", "")}));
+    assert!(matches!(admitted, NativePhase::Pending(Waiting { reason: WaitReason::Starting, .. })));
+}
+
+#[test]
+fn what_kueue_will_never_admit_does_not_wait_for_ever() {
+    let unreserved = |message| json!({"status": conditions("QuotaReserved", "False", "Pending", message)});
+    let overrun = conditions("Evicted", "True", "DeactivatedDueToMaximumExecutionTimeExceeded", "");
+    for (workload, expected) in [
+        (
+            unreserved("insufficient quota for cpu in flavor f, request > maximum capacity (9 > 8)"),
+            Cause::Rejected,
+        ),
+        (unreserved("LocalQueue typo doesn't exist"), Cause::Rejected),
+        (json!({"spec": {"active": false}, "status": overrun}), Cause::TimeLimit),
+    ] {
+        assert!(
+            matches!(suspended(workload), NativePhase::Stuck(_, Doom { cause, .. }) if cause == expected)
+        );
+    }
+    assert!(matches!(
+        suspended(unreserved("insufficient unused quota for cpu, 1 more needed")),
+        NativePhase::Pending(_)
+    ));
+}

@@ -1,0 +1,215 @@
+//! The Kubernetes adapter. Credentials for one namespace are enough.
+//!
+//! Each attempt is a Job with the attempt's name, and a ConfigMap of the same name: its ticket. A
+//! name guards against a second copy only while its Job exists, so the pod also needs the ticket,
+//! which is made before the attempt is recorded, never made again, and deleted first.
+
+mod connection;
+mod judge;
+mod kueue;
+mod logs;
+mod manifest;
+mod objects;
+mod pools;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, future::join_all, stream};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, api::ListParams};
+use serde::Deserialize;
+use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, async_trait};
+use tolvo_model::{
+    Access, Attempt, AttemptName, ClusterName, Delivery, FieldError, Inventory, Observation, ParseError,
+    PoolName, PoolSettings, Timespan, Timestamp,
+};
+
+use crate::{connection::Connection, logs::Followers, manifest::Owner, objects::Namespace, watch::Watches};
+
+/// Watches prompt a poll sooner. This one catches what they do not cover, such as Kueue's messages.
+const POLL_EVERY: Duration = Duration::from_secs(2);
+/// A read only empties a buffer; the logs themselves are streamed.
+const READ_LOGS_EVERY: Duration = Duration::from_millis(250);
+const INVENTORY_INTERVAL: Timespan = Timespan::from_secs(15);
+const STUCK_AFTER: Timespan = Timespan::from_secs(120);
+const CALLS_AT_ONCE: usize = 8;
+
+/// The settings of a cluster with `kind = "kubernetes"`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct KubernetesSettings {
+    /// With none, the service account of the pod that the gateway runs in.
+    pub kubeconfig: Option<PathBuf>,
+    /// With none, the kubeconfig's current one.
+    pub context: Option<String>,
+    pub inventory_interval: Option<Timespan>,
+    /// How long a job may be unable to start before it is failed.
+    pub stuck_after: Option<Timespan>,
+    /// With none, pools are discovered, which needs the right to list nodes.
+    #[serde(default)]
+    pub pools: BTreeMap<PoolName, PoolSettings>,
+}
+
+impl KubernetesSettings {
+    /// What is wrong with these settings, by key.
+    pub fn check(&self) -> Vec<FieldError> {
+        let unnamed = self.pools.iter().filter(|(name, settings)| {
+            let pool = pools::declared(name, settings);
+            pool.accelerator.is_some() && pool.address.resource.is_none()
+        });
+        let advice = "is required for this accelerator: the name under which its device plugin offers it";
+        let mut errors: Vec<_> =
+            unnamed.map(|(name, _)| FieldError::new(format!("pools.{name}.resource"), advice)).collect();
+        errors.extend(
+            connection::check_kubeconfig(self).err().map(|error| FieldError::new("kubeconfig", error)),
+        );
+        errors.extend(FieldError::for_short_intervals(&[("inventory_interval", self.inventory_interval)]));
+        errors
+    }
+
+    /// Why `setting` cannot be on an allow list, if that is so.
+    pub fn objection_to(setting: &str) -> Option<String> {
+        const KNOWN: [&str; 3] = ["host_network", "host_ipc", "capability:NAME"];
+        let is_known = KNOWN.contains(&setting) || setting.starts_with("capability:");
+        (!is_known).then(|| ParseError::unknown_value(setting, &KNOWN).to_string())
+    }
+}
+
+pub struct KubernetesCluster {
+    connection: Arc<Connection>,
+    owner: Owner,
+    declared: BTreeMap<PoolName, PoolSettings>,
+    stuck_after: Duration,
+    hints: Arc<Hints>,
+    watches: Watches,
+    followers: Followers,
+}
+
+impl KubernetesCluster {
+    /// `installation` tells this gateway's objects from those of another in the same namespace.
+    pub fn new(name: &ClusterName, settings: KubernetesSettings, installation: &str) -> Self {
+        let inventory_every = settings.inventory_interval.unwrap_or(INVENTORY_INTERVAL).duration();
+        let hints = Arc::new(Hints::new(POLL_EVERY, READ_LOGS_EVERY, inventory_every));
+        Self {
+            owner: Owner::new(installation, name),
+            declared: settings.pools.clone(),
+            stuck_after: settings.stuck_after.unwrap_or(STUCK_AFTER).duration(),
+            watches: Watches::new(hints.clone()),
+            followers: Followers::new(hints.clone()),
+            connection: Arc::new(Connection::new(settings)),
+            hints,
+        }
+    }
+
+    fn namespace(&self, access: &Access) -> Namespace {
+        Namespace {
+            connection: self.connection.clone(),
+            owner: self.owner.clone(),
+            name: manifest::namespace(access).to_owned(),
+        }
+    }
+
+    async fn observe_namespace(&self, attempts: &[&Attempt]) -> Vec<Observation> {
+        let Some(namespace) = attempts.first().map(|it| self.namespace(&it.assignment.access)) else {
+            return Vec::new();
+        };
+        self.watches.ensure(&namespace);
+        let view = match namespace.view().await {
+            Ok(view) => view,
+            Err(error) => return vec![Observation::NoNews(error.to_string()); attempts.len()],
+        };
+        let mut observations = Vec::new();
+        for attempt in attempts {
+            observations.push(match judge::sighting(attempt, &view, self.stuck_after) {
+                Some(sighting) => sighting.into(),
+                None => namespace.absence(attempt).await,
+            });
+        }
+        observations
+    }
+}
+
+async fn a_few_at_once<T>(calls: Vec<impl Future<Output = T>>) -> Vec<T> {
+    stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await
+}
+
+#[async_trait]
+impl Backend for KubernetesCluster {
+    async fn inventory(&self, previous: Option<&Inventory>) -> Result<Inventory, ClusterError> {
+        let list = async |client| Api::<Node>::all(client).list(&ListParams::default().match_any()).await;
+        // A refusal still shows that the server is there and knows who we are.
+        let nodes = match self.connection.call(list).await {
+            Ok(nodes) => Some(nodes.items),
+            Err(error) if error.status() == Some(403) => None,
+            Err(error) => return Err(error.into()),
+        };
+        pools::inventory(&self.declared, nodes.as_deref(), previous, Timestamp::now())
+    }
+
+    fn render(&self, launch: &Launch) -> String {
+        format!("{:#}\n{:#}\n", manifest::ticket(launch, &self.owner), manifest::job(launch, &self.owner))
+    }
+
+    async fn prepare(&self, launch: &Launch) -> Result<(), ClusterError> {
+        Ok(self.namespace(&launch.assignment.access).create_ticket(launch).await?)
+    }
+
+    async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<Delivery> {
+        let submit = async |launch: &Launch| {
+            self.namespace(&launch.assignment.access).create_job(launch, expires_at).await
+        };
+        a_few_at_once(launches.iter().map(|launch| submit(launch)).collect()).await
+    }
+
+    async fn observe(&self, attempts: &[&Attempt]) -> Vec<Observation> {
+        let mut by_namespace = BTreeMap::<&str, (Vec<usize>, Vec<&Attempt>)>::new();
+        for (position, attempt) in attempts.iter().enumerate() {
+            by_namespace
+                .entry(manifest::namespace(&attempt.assignment.access))
+                .or_default()
+                .extend([(position, *attempt)]);
+        }
+        let (positions, groups): (Vec<_>, Vec<_>) = by_namespace.into_values().unzip();
+        let observations = join_all(groups.iter().map(|group| self.observe_namespace(group))).await;
+        let in_order: BTreeMap<_, _> =
+            positions.into_iter().flatten().zip(observations.into_iter().flatten()).collect();
+        in_order.into_values().collect()
+    }
+
+    async fn read_logs(&self, requests: &[LogRequest<'_>]) -> Vec<Result<LogRead, ClusterError>> {
+        self.followers.read(requests, |attempt| self.namespace(&attempt.assignment.access))
+    }
+
+    async fn cancel(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
+        let cancel = async |attempt: &Attempt| {
+            self.followers.until_following(attempt).await;
+            Ok(self.namespace(&attempt.assignment.access).remove(attempt.name.as_str()).await?)
+        };
+        a_few_at_once(attempts.iter().map(|attempt| cancel(attempt)).collect()).await
+    }
+
+    async fn clean(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
+        let clean = async |attempt: &Attempt| {
+            Ok(self.namespace(&attempt.assignment.access).remove(attempt.name.as_str()).await?)
+        };
+        a_few_at_once(attempts.iter().map(|attempt| clean(attempt)).collect()).await
+    }
+
+    async fn sweep(
+        &self,
+        access: &Access,
+        known: &BTreeSet<AttemptName>,
+        cutoff: Timestamp,
+    ) -> Result<(), ClusterError> {
+        Ok(self.namespace(access).sweep(known, cutoff).await?)
+    }
+
+    fn hints(&self) -> &Hints {
+        &self.hints
+    }
+}

@@ -1,0 +1,63 @@
+//! The hardware that a project can reach.
+
+use tolvo_api::{Cluster, ClustersQuery, Health, Page};
+use tolvo_model::{ClusterName, ClusterStatus, Grant, Images, Pool, Site};
+
+use crate::{Error, Scope, page_size};
+
+impl Scope {
+    /// By name.
+    pub async fn clusters(&self, query: ClustersQuery) -> Result<Page<Cluster>, Error> {
+        let limit = page_size(query.limit)?;
+        let (fleet, never_asked) = (self.operations.fleet().await?, ClusterStatus::default());
+        let describe = |(name, grant): (&ClusterName, &Grant)| {
+            let site = self.operations.directory.sites.get(name)?;
+            Some(cluster_view(name, site, grant, fleet.get(name).unwrap_or(&never_asked)))
+        };
+        let mut rest =
+            self.project()?.grants.iter().filter(|(name, _)| Some(name.as_str()) >= query.cursor.as_deref());
+        let items = rest.by_ref().take(limit).filter_map(describe).collect();
+        Ok(Page { items, next_cursor: rest.next().map(|(name, _)| name.to_string()) })
+    }
+}
+
+fn cluster_view(name: &ClusterName, site: &Site, grant: &Grant, status: &ClusterStatus) -> Cluster {
+    let pools = status.inventory.iter().flat_map(|inventory| &inventory.pools);
+    Cluster {
+        name: name.clone(),
+        kind: site.kind,
+        description: site.description.clone(),
+        labels: site.labels.clone(),
+        health: match (&status.outage, &status.inventory) {
+            (Some(_), _) => Health::Unreachable,
+            (None, Some(_)) => Health::Healthy,
+            (None, None) => Health::Unknown,
+        },
+        error: status.outage.clone(),
+        observed_at: status.seen_at,
+        allowed: site.allowed.iter().cloned().collect(),
+        pools: pools.filter(|pool| grant.offers(pool)).map(|pool| pool_view(pool, grant)).collect(),
+    }
+}
+
+fn pool_view(pool: &Pool, grant: &Grant) -> tolvo_api::Pool {
+    tolvo_api::Pool {
+        name: pool.name.clone(),
+        queue: grant.queue_for(pool).map(String::from),
+        accelerator: pool.accelerator.clone(),
+        free_devices: pool.free_devices,
+        nodes: pool.nodes,
+        nodes_up: pool.nodes_up,
+        cpus_per_node: pool.cpus_per_node,
+        memory_per_node: pool.memory_per_node,
+        extra_per_node: pool.extra_per_node.clone(),
+        max_time: pool.max_time,
+        default_time: pool.default_time,
+        runs_images: pool.images != Images::Unsupported,
+        default_image: match &pool.images {
+            Images::Default(image) => Some(image.clone()),
+            Images::Required | Images::Unsupported => None,
+        },
+        labels: pool.labels.clone(),
+    }
+}

@@ -1,0 +1,69 @@
+//! Reading, listing and cancelling jobs.
+
+use tolvo_api::{JobQuery, JobsQuery, Page};
+use tolvo_model::{Change, Job, JobId, JobKey, Role};
+use tolvo_store::{JobFilter, Topic};
+
+use crate::{Error, Scope, changed_before, deadline, page_size};
+
+const MOST_LABEL_FILTERS: usize = 8;
+
+impl Scope {
+    pub async fn job(&self, id: &str, query: &JobQuery) -> Result<tolvo_api::Job, Error> {
+        let (key, deadline) = (self.key(id)?, deadline(query.wait)?);
+        let mut changes = self.store().subscribe(Topic::Job(&key.id));
+        loop {
+            let job = self.current(&key).await?;
+            let is_news =
+                job.state.is_final() || query.after_revision.is_some_and(|seen| job.revision > seen);
+            if is_news || !changed_before(&mut changes, deadline).await {
+                return Ok(job);
+            }
+        }
+    }
+
+    /// Newest first.
+    pub async fn jobs(&self, query: JobsQuery) -> Result<Page<tolvo_api::Job>, Error> {
+        let limit = page_size(query.limit)?;
+        if query.label.len() > MOST_LABEL_FILTERS {
+            return Err(Error::invalid(
+                "label",
+                format_args!("may be given at most {MOST_LABEL_FILTERS} times"),
+            ));
+        }
+        let below = query.cursor.as_deref().map(str::parse::<JobId>).transpose();
+        let below = below.map_err(|_| Error::invalid("cursor", "is not the `next_cursor` of a page"))?;
+        let labels = query.label.into_iter().map(|label| (label.key, label.value)).collect();
+        let filter = JobFilter { states: query.state, user: query.user, cluster: query.cluster, labels };
+
+        let fleet = self.operations.fleet().await?;
+        let page = self.store().list(&self.name, &filter, below.as_ref(), limit).await?;
+        let items = page.jobs.into_iter().map(|job| self.view(job, Some(&fleet))).collect();
+        Ok(Page { items, next_cursor: page.next.map(|id| id.to_string()) })
+    }
+
+    /// Stores the wish. The job is `cancelled` once its cluster confirms.
+    #[tracing::instrument(skip(self), fields(project = %self.name, user = %self.caller.user))]
+    pub async fn cancel(&self, id: &str) -> Result<tolvo_api::Job, Error> {
+        self.require(Role::Member, "cancel a job")?;
+        let key = self.key(id)?;
+        let job = self.load(&key).await?;
+        if job.submission.user != self.caller.user {
+            self.require(Role::Admin, "cancel somebody else's job")?;
+        }
+        if self.store().apply(&key, &job.progress, &Change::Cancel).await?.is_some() {
+            tracing::info!("cancel requested");
+        }
+        self.current(&key).await
+    }
+
+    pub(crate) async fn current(&self, key: &JobKey) -> Result<tolvo_api::Job, Error> {
+        // The poll's time first, so that it is never newer than the record that it vouches for.
+        let fleet = self.operations.fleet().await?;
+        Ok(self.view(self.load(key).await?, Some(&fleet)))
+    }
+
+    async fn load(&self, key: &JobKey) -> Result<Job, Error> {
+        self.store().job(key).await?.ok_or_else(|| self.no_job(key.id.as_str()))
+    }
+}

@@ -1,0 +1,187 @@
+//! One function for each thing that a user can do. It knows nothing of HTTP, and never reaches a
+//! scheduler.
+//!
+//! All that concerns a project hangs off [`Scope`], which only a member can get.
+
+mod clusters;
+mod events;
+mod jobs;
+mod logs;
+mod submit;
+mod views;
+
+use std::{sync::Arc, time::Duration};
+
+pub use events::{EventReader, Notice};
+pub use logs::{LogPiece, LogReader};
+pub use submit::Submitted;
+use tokio::{sync::Mutex, time::Instant};
+use tolvo_api::{Me, Membership};
+use tolvo_auth::{Identity, SigningKey, TokenError};
+use tolvo_model::{
+    Directory, FieldError, Fleet, JobId, JobKey, Project, ProjectName, Role, Timespan, Timestamp,
+};
+use tolvo_routing::{Refusal, Unseen};
+use tolvo_store::{Store, Subscription, Topic};
+
+const USUAL_PAGE: u32 = 100;
+const LARGEST_PAGE: u32 = 1000;
+const LONGEST_WAIT: Timespan = Timespan::from_secs(300);
+/// How often a waiting read looks again although nothing woke it, in case a wake-up was lost.
+const RECHECK: Duration = Duration::from_secs(2);
+/// Only the times of polls age in this; a new inventory is announced.
+const FLEET_KEPT_FOR: Duration = Duration::from_millis(500);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unauthenticated(#[from] TokenError),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("the request is invalid")]
+    InvalidRequest(Vec<FieldError>),
+    #[error("the job is invalid")]
+    InvalidSpec(Vec<FieldError>),
+    #[error("{}", .0.message)]
+    CannotRun(Refusal),
+    #[error("{0}")]
+    ClusterUnseen(Unseen),
+    #[error("this idempotency key made job {0} from another request; use a new key")]
+    IdempotencyConflict(JobId),
+    #[error(transparent)]
+    Store(#[from] tolvo_store::Error),
+}
+
+impl Error {
+    pub fn invalid(field: &str, message: impl std::fmt::Display) -> Self {
+        Self::InvalidRequest(vec![FieldError::new(field, message)])
+    }
+}
+
+pub struct Operations {
+    store: Store,
+    directory: Arc<Directory>,
+    key: SigningKey,
+    fleet: Mutex<FleetCache>,
+}
+
+struct FleetCache {
+    changes: Subscription,
+    kept: Option<(Instant, Arc<Fleet>)>,
+}
+
+impl Operations {
+    pub fn new(store: Store, directory: Arc<Directory>, key: SigningKey) -> Self {
+        let fleet = Mutex::new(FleetCache { changes: store.subscribe(Topic::Fleet), kept: None });
+        Self { store, directory, key, fleet }
+    }
+
+    pub async fn check_ready(&self) -> Result<(), Error> {
+        Ok(self.store.ping().await?)
+    }
+
+    pub fn authenticate(&self, token: &str) -> Result<Identity, Error> {
+        Ok(self.key.check(token)?)
+    }
+
+    pub fn me(&self, caller: Identity) -> Me {
+        let membership = |(name, project): (&ProjectName, &Project)| {
+            Some(Membership { name: name.clone(), role: *project.members.get(&caller.user)? })
+        };
+        let projects = self.directory.projects.iter().filter_map(membership).collect();
+        Me { user: caller.user, expires_at: caller.expires_at, projects }
+    }
+
+    /// To an outsider, a project that exists looks the same as one that does not.
+    pub fn enter(self: &Arc<Self>, caller: Identity, project: &str) -> Result<Scope, Error> {
+        let found = self.directory.projects.get_key_value(project);
+        let Some((name, role)) =
+            found.and_then(|(name, it)| Some((name.clone(), *it.members.get(&caller.user)?)))
+        else {
+            return Err(Error::NotFound(format!("{} is in no project `{project}`", caller.user)));
+        };
+        Ok(Scope { operations: self.clone(), caller, name, role })
+    }
+
+    async fn fleet(&self) -> Result<Arc<Fleet>, Error> {
+        let mut cache = self.fleet.lock().await;
+        let changed = cache.changes.take_change();
+        cache.kept.take_if(|(read_at, _)| changed || read_at.elapsed() > FLEET_KEPT_FOR);
+        if let Some((_, fleet)) = &cache.kept {
+            return Ok(fleet.clone());
+        }
+        // Not under the lock: while Redis is slow, callers would wait for it one after another.
+        drop(cache);
+        let (read_at, fleet) = (Instant::now(), Arc::new(self.store.fleet().await?));
+        self.fleet.lock().await.kept = Some((read_at, fleet.clone()));
+        Ok(fleet)
+    }
+}
+
+/// A member at work in one project.
+#[derive(Clone)]
+pub struct Scope {
+    operations: Arc<Operations>,
+    caller: Identity,
+    name: ProjectName,
+    role: Role,
+}
+
+impl Scope {
+    /// How much longer the caller's token holds. A stream must not outlast it.
+    pub fn time_left(&self) -> Duration {
+        Timestamp::now().duration_until(self.caller.expires_at).try_into().unwrap_or_default()
+    }
+
+    fn store(&self) -> &Store {
+        &self.operations.store
+    }
+
+    fn project(&self) -> Result<&Project, Error> {
+        let project = self.operations.directory.projects.get(&self.name);
+        project.ok_or_else(|| Error::NotFound(format!("there is no project `{}`", self.name)))
+    }
+
+    fn require(&self, role: Role, to: &str) -> Result<(), Error> {
+        if self.role >= role {
+            return Ok(());
+        }
+        let Self { caller, name, role: has, .. } = self;
+        Err(Error::Forbidden(format!("to {to} takes the role {role}; {} has {has} in {name}", caller.user)))
+    }
+
+    fn key(&self, id: &str) -> Result<JobKey, Error> {
+        Ok(JobKey { project: self.name.clone(), id: id.parse().map_err(|_| self.no_job(id))? })
+    }
+
+    fn no_job(&self, id: &str) -> Error {
+        Error::NotFound(format!("project {} has no job `{id}`", self.name))
+    }
+}
+
+fn page_size(limit: Option<u32>) -> Result<usize, Error> {
+    match limit.unwrap_or(USUAL_PAGE) {
+        limit @ 1..=LARGEST_PAGE => Ok(limit as usize),
+        _ => Err(Error::invalid("limit", format_args!("must be from 1 to {LARGEST_PAGE}"))),
+    }
+}
+
+fn deadline(wait: Option<Timespan>) -> Result<Instant, Error> {
+    match wait.unwrap_or(Timespan::ZERO) {
+        wait if wait > LONGEST_WAIT => {
+            Err(Error::invalid("wait", format_args!("is over the limit of {LONGEST_WAIT}")))
+        }
+        wait => Ok(Instant::now() + wait.duration()),
+    }
+}
+
+/// Waits for a change. Says `false`, at once, if the deadline has passed.
+async fn changed_before(changes: &mut Subscription, deadline: Instant) -> bool {
+    let left = deadline.saturating_duration_since(Instant::now());
+    if !left.is_zero() {
+        changes.changed(left.min(RECHECK)).await;
+    }
+    !left.is_zero()
+}

@@ -1,0 +1,227 @@
+//! Commands and their flags.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+use tolvo_api::LabelFilter;
+use tolvo_model::{ClusterName, JobId, ProjectName, State, Timespan, UserId};
+
+use crate::job_flags::JobFlags;
+
+/// One front door to many clusters: say what hardware a job needs, and get its output back.
+#[derive(Parser)]
+#[command(name = "tolvo", version, max_term_width = 110)]
+#[command(after_help = "Example:\n  tolvo run --accelerator 1g.10gb --time 10m -- nvidia-smi")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Submit a job, stream its output, and exit as it does
+    #[command(
+        after_help = "Example:\n  tolvo run --accelerator gaudi:8 --image vault.habana.ai/pytorch -- hl-smi"
+    )]
+    Run(RunArgs),
+    /// Submit a job and print its id
+    #[command(
+        after_help = "Example:\n  job=$(tolvo submit --accelerator a100:2 --time 4h -- python train.py)"
+    )]
+    Submit(SubmitArgs),
+    /// List jobs, newest first
+    #[command(after_help = "Example:\n  tolvo ls --state pending,running --label experiment=warmup")]
+    Ls(ListArgs),
+    /// Show all that is known of a job
+    #[command(after_help = "Example:\n  tolvo show \"$job\" --json")]
+    Show(JobArgs),
+    /// Print a job's output
+    #[command(after_help = "Example:\n  tolvo logs --follow --tail 20 \"$job\"")]
+    Logs(LogsArgs),
+    /// Wait for a job to end, and exit as it does
+    #[command(after_help = "Example:\n  tolvo wait \"$job\" && echo done")]
+    Wait(WaitArgs),
+    /// Cancel a job
+    #[command(after_help = "Example:\n  tolvo cancel \"$job\"")]
+    Cancel(JobArgs),
+    /// List the hardware that the project can use
+    #[command(after_help = "Example:\n  tolvo clusters")]
+    Clusters(ClientArgs),
+    /// Save a gateway's address and a token for it
+    #[command(after_help = "Example:\n  tolvo login https://tolvo.example.org --token - < token.txt")]
+    Login(LoginArgs),
+    /// Try Tolvo on this machine, with stand-ins for three clusters
+    #[command(after_help = "Example:\n  tolvo demo --once")]
+    Demo(DemoArgs),
+    /// Run a gateway
+    #[command(after_help = "Example:\n  tolvo serve --config /etc/tolvo/tolvo.toml")]
+    Serve(ConfigArgs),
+    /// Administer a gateway, on its own machine
+    #[command(subcommand, after_help = "Example:\n  tolvo admin token --user ada")]
+    Admin(Admin),
+    /// Print a script that gives a shell tab completion
+    #[command(after_help = "Example:\n  source <(tolvo completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Admin {
+    /// Print a token for a user
+    #[command(after_help = "Example:\n  tolvo admin token --config tolvo.toml --user ada --expires-in 7d")]
+    Token(TokenArgs),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Gateway")]
+pub(crate) struct ClientArgs {
+    /// The gateway [default: the saved login]
+    #[arg(long, env = "TOLVO_URL")]
+    pub(crate) url: Option<String>,
+    /// [default: the saved login]
+    #[arg(long, env = "TOLVO_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    /// [default: the saved login's, or your only one]
+    #[arg(long, env = "TOLVO_PROJECT")]
+    pub(crate) project: Option<String>,
+    /// Print the API's own document
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct SubmitArgs {
+    /// Makes it safe to run this command again: the same key gives the same job
+    #[arg(long, value_name = "KEY")]
+    pub(crate) idempotency_key: Option<String>,
+    #[command(flatten)]
+    pub(crate) job: Box<JobFlags>,
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    /// Cancel the job if this command is interrupted, instead of detaching
+    #[arg(long)]
+    pub(crate) cancel_on_exit: bool,
+    #[command(flatten)]
+    pub(crate) submit: SubmitArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct JobArgs {
+    /// The job's id
+    pub(crate) job: JobId,
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct WaitArgs {
+    /// Cancel the job if this command is interrupted, instead of detaching
+    #[arg(long)]
+    pub(crate) cancel_on_exit: bool,
+    #[command(flatten)]
+    pub(crate) target: JobArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct LogsArgs {
+    /// Go on until the log is complete
+    #[arg(short, long)]
+    pub(crate) follow: bool,
+    /// Start this many lines before the end
+    #[arg(long, value_name = "LINES")]
+    pub(crate) tail: Option<u64>,
+    /// [default: the latest]
+    #[arg(long, value_name = "NUMBER")]
+    pub(crate) attempt: Option<u32>,
+    #[command(flatten)]
+    pub(crate) target: JobArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ListArgs {
+    /// Only jobs in any of these states
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) state: Vec<State>,
+    /// Only this user's jobs
+    #[arg(long)]
+    pub(crate) user: Option<UserId>,
+    /// Only jobs on this cluster
+    #[arg(long)]
+    pub(crate) cluster: Option<ClusterName>,
+    /// Only jobs with this label; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) label: Vec<LabelFilter>,
+    /// How many to list, up to 1000
+    #[arg(long, default_value_t = 50)]
+    pub(crate) limit: u32,
+    /// Go on from where an earlier list ended
+    #[arg(long)]
+    pub(crate) cursor: Option<String>,
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct LoginArgs {
+    /// The gateway
+    #[arg(env = "TOLVO_URL")]
+    pub(crate) url: String,
+    /// A token from `tolvo admin token`, or - to read it from standard input
+    #[arg(long, env = "TOLVO_TOKEN", hide_env_values = true)]
+    pub(crate) token: String,
+    /// The project that commands use unless told otherwise
+    #[arg(long, env = "TOLVO_PROJECT")]
+    pub(crate) project: Option<ProjectName>,
+    /// Print the API's own document
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct DemoArgs {
+    /// Exit with the first job's status, instead of serving until Ctrl-C
+    #[arg(long)]
+    pub(crate) once: bool,
+    /// [default: 127.0.0.1:8080, or a free port if that is taken]
+    #[arg(long, value_name = "ADDRESS")]
+    pub(crate) listen: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub(crate) struct ConfigArgs {
+    /// The gateway's configuration
+    #[arg(long, env = "TOLVO_CONFIG", value_name = "FILE", default_value = "tolvo.toml")]
+    pub(crate) config: PathBuf,
+}
+
+#[derive(Args)]
+pub(crate) struct TokenArgs {
+    /// The name under which projects list the user
+    #[arg(long, value_name = "NAME")]
+    pub(crate) user: UserId,
+    /// How long the token holds
+    #[arg(long, value_name = "DURATION", default_value = "30d")]
+    pub(crate) expires_in: Timespan,
+    #[command(flatten)]
+    pub(crate) config: ConfigArgs,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example() {
+        fn check(command: &clap::Command) {
+            assert!(command.get_after_help().is_some(), "{}", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        check(&Cli::command());
+        Cli::command().debug_assert();
+    }
+}

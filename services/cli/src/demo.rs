@@ -1,0 +1,83 @@
+//! `tolvo demo`: a real gateway and store in a temporary folder, in front of stand-in clusters.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    os::unix::fs::PermissionsExt,
+};
+
+use anyhow::Result;
+use tolvo_auth::SigningKey;
+use tolvo_client::Client;
+use tolvo_gateway::{Config, Gateway};
+use tolvo_model::Timespan;
+
+use crate::{
+    args::DemoArgs,
+    follow::{Print, Watch},
+    job_flags::JobFlags,
+    jobs,
+    output::say,
+    serve::{Interrupts, start_logging},
+};
+
+const CONFIGURATION: &str = include_str!("demo.toml");
+const TOKEN_LIFETIME: Timespan = Timespan::from_secs(30 * 24 * 3600);
+const FIRST_JOB: &str = r#"echo "Hello from job $TOLVO_JOB_ID."
+echo "It asked for 8 Gaudi devices, so it was routed to the stand-in that declares them.""#;
+
+pub(crate) async fn demo(args: DemoArgs) -> Result<u8> {
+    start_logging("warn");
+    let folder = tempfile::Builder::new()
+        .prefix("tolvo-demo-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir()?;
+    let file = folder.path().join("tolvo.toml");
+    fs::write(&file, CONFIGURATION)?;
+    let mut config = Config::load(&file)?;
+    let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    let usual_is_free = !args.once && TcpListener::bind(config.listen).is_ok();
+    config.listen = args.listen.unwrap_or(if usual_is_free { config.listen } else { any_port });
+    let token = SigningKey::load_or_create(&config.key_file)?.issue(&"demo".parse()?, TOKEN_LIFETIME)?;
+
+    let mut interrupts = Interrupts::listen()?;
+    let gateway = Gateway::start(config).await?;
+    let url = format!("http://{}", gateway.address());
+    say(format_args!(
+        "a demo gateway is at {url}. Its three clusters are stand-ins: jobs run on this machine"
+    ));
+    let code = first_job(&url, &token, &mut interrupts).await;
+    if !args.once && matches!(code, Ok(0)) {
+        say(how_to_go_on(&url, &token)?);
+        interrupts.next().await;
+    }
+    gateway.stop().await;
+    code
+}
+
+async fn first_job(url: &str, token: &str, interrupts: &mut Interrupts) -> Result<u8> {
+    let mut flags = JobFlags::default();
+    flags.name = Some("first job".to_owned());
+    flags.accelerator = Some("gaudi:8".to_owned());
+    flags.command = ["sh", "-c", FIRST_JOB].map(String::from).into();
+    let client = Client::new(url.parse()?, token)?.project("demo".parse()?);
+    let job = jobs::send(&client, &flags.spec()?, None).await?.value;
+    Watch { print: Print::Log, cancel_on_exit: true }.until_the_end(client, job, interrupts).await
+}
+
+fn how_to_go_on(url: &str, token: &str) -> Result<String> {
+    let program = std::env::current_exe()?;
+    let folder = program.parent().unwrap_or(&program).to_string_lossy();
+    let folder = shlex::try_quote(&folder)?;
+    Ok(format!(
+        "to go on, paste this into another terminal:
+
+  export PATH={folder}:\"$PATH\" TOLVO_URL={url}
+  export TOLVO_TOKEN={token}
+  tolvo clusters
+  tolvo run --accelerator 1g.10gb -- sh -c 'echo started; sleep 5; echo done'
+  tolvo ls
+
+The REST API is described at {url}/docs. Ctrl-C ends the demo and deletes its data."
+    ))
+}

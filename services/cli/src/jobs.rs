@@ -1,0 +1,155 @@
+//! The commands that make one request about jobs.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tolvo_api::{Job, JobQuery, JobsQuery};
+use tolvo_client::{Document, ProjectClient};
+use tolvo_model::{Allocation, JobSpec, Program, State, Timestamp};
+
+use crate::{
+    args::{JobArgs, ListArgs, SubmitArgs},
+    login::connect,
+    output::{self, between, local_time, or_dash, rough, say, shortened},
+};
+
+/// Enough for a gateway to restart.
+const SUBMIT_PATIENCE: Duration = Duration::from_secs(15);
+
+/// The key makes the retries safe: a reply that was lost does not become a second job.
+pub(crate) async fn send(
+    client: &ProjectClient,
+    spec: &JobSpec,
+    key: Option<String>,
+) -> Result<Document<Job>> {
+    let key = key.unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
+    let client = client.clone().patient(SUBMIT_PATIENCE, |error| say(format_args!("{error}; trying again")));
+    let job = client.submit(spec, &key).await?;
+    job.value.warnings.iter().for_each(|warning| say(format_args!("warning: {}", warning.message)));
+    Ok(job)
+}
+
+pub(crate) async fn submit(args: SubmitArgs) -> Result<()> {
+    let spec = args.job.spec()?;
+    let job = send(&connect(&args.client).await?, &spec, args.idempotency_key).await?;
+    Ok(if args.client.json { output::json(&job.json) } else { output::line(job.value.id) }?)
+}
+
+pub(crate) async fn cancel(args: JobArgs) -> Result<()> {
+    let Document { value: job, json } = connect(&args.client).await?.cancel(&args.job).await?;
+    match job.state {
+        _ if args.client.json => output::json(&json)?,
+        State::Cancelled => say(format_args!("job {} is cancelled", job.id)),
+        State::Succeeded | State::Failed => say(format_args!("job {} had already {}", job.id, job.state)),
+        _ => say(format_args!("job {0} is being cancelled; `tolvo wait {0}` returns once it is", job.id)),
+    }
+    Ok(())
+}
+
+pub(crate) async fn list(args: ListArgs) -> Result<()> {
+    let ListArgs { state, user, cluster, label, limit, cursor, client } = args;
+    let query = JobsQuery { state, user, cluster, label, limit: Some(limit), cursor };
+    let page = connect(&client).await?.jobs(&query).await?;
+    if client.json {
+        return Ok(output::json(&page.json)?);
+    }
+    let now = Timestamp::now();
+    let rows = page.value.items.iter().map(|job| {
+        let name = shortened(&job.name.clone().unwrap_or_else(|| program(&job.spec)), 30);
+        let (id, age, note) =
+            (job.id.to_string(), between(job.created_at, now), note(job).unwrap_or_default());
+        [
+            id,
+            name,
+            job.user.to_string(),
+            job.state.to_string(),
+            or_dash(place(job)),
+            age.to_string(),
+            shortened(&note, 60),
+        ]
+    });
+    output::table(
+        [["ID", "NAME", "USER", "STATE", "POOL", "AGE", "NOTE"].map(String::from)].into_iter().chain(rows),
+    )?;
+    if let Some(cursor) = page.value.next_cursor {
+        say(format_args!("there are more; add --cursor {cursor}"));
+    }
+    Ok(())
+}
+
+pub(crate) async fn show(args: JobArgs) -> Result<()> {
+    let Document { value: job, json } =
+        connect(&args.client).await?.job(&args.job, &JobQuery::default()).await?;
+    if args.client.json {
+        return Ok(output::json(&json)?);
+    }
+    let (spec, attempt) = (&job.spec, job.attempts.last());
+    let native = attempt
+        .and_then(|it| Some(format!("{} ({})", it.native_id.as_ref()?, or_dash(it.native_state.as_ref()))));
+    let labels =
+        spec.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ");
+    let facts = [
+        ("id", Some(job.id.to_string())),
+        ("name", job.name.clone()),
+        ("user", Some(format!("{} in {}", job.user, job.project))),
+        ("state", Some(job.state.to_string())),
+        ("waiting", job.waiting.as_ref().map(|it| format!("{}: {}", it.reason, it.message))),
+        ("failure", job.failure.as_ref().map(|it| format!("{}: {}", it.cause, it.message))),
+        ("exit code", job.exit_code.map(|code| code.to_string())),
+        ("no news", job.poll_error.clone()),
+        ("command", Some(program(spec))),
+        ("image", spec.image.clone()),
+        ("workdir", spec.workdir.clone()),
+        ("labels", Some(labels).filter(|labels| !labels.is_empty())),
+        ("accelerator", spec.resources.accelerator.as_ref().map(ToString::to_string)),
+        ("pool", place(&job)),
+        ("native job", native),
+        ("restarts", attempt.filter(|it| it.restarts > 0).map(|it| it.restarts.to_string())),
+        ("allocated", job.allocated.as_ref().map(allocation)),
+        ("created", Some(local_time(job.created_at))),
+        ("started", job.started_at.map(local_time)),
+        ("finished", job.finished_at.map(local_time)),
+        (
+            "last seen",
+            job.observed_at
+                .filter(|_| !job.state.is_final())
+                .map(|at| format!("{} ago", between(at, Timestamp::now()))),
+        ),
+    ];
+    let warnings = job.warnings.iter().map(|warning| ("warning", Some(warning.message.clone())));
+    Ok(output::table(
+        facts.into_iter().chain(warnings).filter_map(|(label, value)| Some([label.to_owned(), value?])),
+    )?)
+}
+
+pub(crate) fn place(job: &Job) -> Option<String> {
+    Some(format!("{}/{}", job.cluster.as_ref()?, job.pool.as_ref()?))
+}
+
+pub(crate) fn allocation(allocated: &Allocation) -> String {
+    let cpus = format!("{} CPU{}", allocated.cpus, if allocated.cpus.millis() == 1000 { "" } else { "s" });
+    let extra = allocated.extra.iter().map(|(name, amount)| format!("{amount} {name}"));
+    let parts = allocated
+        .accelerator
+        .iter()
+        .map(ToString::to_string)
+        .chain([cpus, rough(allocated.memory)])
+        .chain(extra);
+    parts.chain(allocated.time.map(|time| format!("for up to {time}"))).collect::<Vec<_>>().join(", ")
+}
+
+fn program(spec: &JobSpec) -> String {
+    match spec.program() {
+        Program::Command(words) => shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
+        Program::Script { .. } => "(a script)".to_owned(),
+    }
+}
+
+fn note(job: &Job) -> Option<String> {
+    match (&job.poll_error, &job.failure) {
+        (Some(error), _) => Some(format!("no news: {error}")),
+        (_, Some(failure)) => Some(failure.message.clone()),
+        _ if job.cancel_requested && !job.state.is_final() => Some("being cancelled".to_owned()),
+        _ => job.waiting.as_ref().map(|waiting| waiting.message.clone()),
+    }
+}

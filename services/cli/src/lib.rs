@@ -1,0 +1,63 @@
+//! The `tolvo` command. Results go to stdout, and all that is said about them to stderr.
+
+mod args;
+mod clusters;
+mod demo;
+mod follow;
+mod job_flags;
+mod jobs;
+mod login;
+mod output;
+mod serve;
+
+use std::{io, process::ExitCode};
+
+use clap::{CommandFactory, Parser};
+
+use crate::args::{Admin, Cli, Command};
+
+/// What a shell reports for a program that wrote to a closed pipe.
+const BROKEN_PIPE: u8 = 141;
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // These two pass on the job's own code, which is often 1.
+    let on_error =
+        if matches!(command, Command::Run(_) | Command::Wait(_)) { follow::NO_JOB_CODE } else { 1 };
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(command));
+        // A blocked write or credential plugin must not keep the process from ending.
+        runtime.shutdown_background();
+        result
+    });
+    ExitCode::from(result.unwrap_or_else(|error| match error.downcast_ref::<io::Error>() {
+        Some(error) if error.kind() == io::ErrorKind::BrokenPipe => BROKEN_PIPE,
+        _ => {
+            output::say(error);
+            on_error
+        }
+    }))
+}
+
+async fn run(command: Command) -> anyhow::Result<u8> {
+    match command {
+        Command::Run(args) => return follow::run(args).await,
+        Command::Wait(args) => return follow::wait(args).await,
+        Command::Demo(args) => return demo::demo(args).await,
+        Command::Submit(args) => jobs::submit(args).await?,
+        Command::Ls(args) => jobs::list(args).await?,
+        Command::Show(args) => jobs::show(args).await?,
+        Command::Cancel(args) => jobs::cancel(args).await?,
+        Command::Logs(args) => follow::logs(args).await?,
+        Command::Clusters(client) => clusters::list(client).await?,
+        Command::Login(args) => login::login(args).await?,
+        Command::Serve(args) => serve::serve(args).await?,
+        Command::Admin(Admin::Token(args)) => serve::issue_token(args)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tolvo", &mut script);
+            output::write(&script)?;
+        }
+    }
+    Ok(0)
+}

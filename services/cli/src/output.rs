@@ -1,0 +1,98 @@
+//! Printing. What users and clusters wrote is shown as text, never obeyed by the terminal.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use comfy_table::{ContentArrangement, Table, presets};
+use jiff::{Timestamp, tz::TimeZone};
+use serde_json::Value;
+use tolvo_model::{ByteSize, Timespan};
+
+pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes)?;
+    stdout.flush()
+}
+
+pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    write(format!("{text}\n").as_bytes())
+}
+
+pub(crate) fn json(document: &Value) -> io::Result<()> {
+    line(format_args!("{document:#}"))
+}
+
+/// A remark on stderr. With nobody left to read it, there is nobody to tell of the failure either.
+pub(crate) fn say(text: impl Display) {
+    let lines: Vec<String> = text.to_string().lines().map(harmless).collect();
+    let _ = writeln!(io::stderr(), "tolvo: {}", lines.join("\n"));
+}
+
+fn harmless(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// Aligned columns with no frame, so that `grep` and `awk` can read them.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    line(table.trim_fmt())
+}
+
+pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+pub(crate) fn shortened(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+pub(crate) fn local_time(time: Timestamp) -> String {
+    time.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string()
+}
+
+/// To two units at most, such as `3h20m`.
+pub(crate) fn between(start: Timestamp, end: Timestamp) -> Timespan {
+    let seconds = u64::try_from(end.duration_since(start).as_secs()).unwrap_or(0);
+    let step = match seconds {
+        86_400.. => 3600,
+        3600.. => 60,
+        _ => 1,
+    };
+    Timespan::from_secs(seconds - seconds % step)
+}
+
+/// A size that is no round number, as a share of a node is, reads better as `9.1Gi` than `9358Mi`.
+pub(crate) fn rough(size: ByteSize) -> String {
+    match size.to_string() {
+        exact if exact.len() <= "999Gi".len() || size < ByteSize::from_gib(1) => exact,
+        _ => format!("{:.1}Gi", size.whole_mib() as f64 / 1024.0).replace(".0G", "G"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_drive_the_terminal_or_add_a_row() {
+        assert_eq!(harmless("a\u{1b}[2J\né"), "a\\u{1b}[2J\\né");
+    }
+
+    #[test]
+    fn sizes_are_rounded_only_when_that_helps() {
+        assert_eq!(
+            [512, 9358, 690 * 1024, 1500 * 1024].map(|mib| rough(ByteSize::from_mib(mib))),
+            ["512Mi", "9.1Gi", "690Gi", "1500Gi"]
+        );
+    }
+}

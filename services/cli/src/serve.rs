@@ -1,0 +1,65 @@
+//! The commands that run on the gateway's own machine.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::Result;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tolvo_auth::SigningKey;
+use tolvo_gateway::{Config, Gateway};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    args::{ConfigArgs, TokenArgs},
+    output,
+};
+
+/// Libraries would repeat, more noisily, what Tolvo reports itself.
+const QUIET_LIBRARIES: &str =
+    "actix_server=warn,actix_http=off,tracing_actix_web::middleware=off,kube_client=off,kube_runtime=off";
+
+/// `TOLVO_LOG` takes the place of `level`.
+pub(crate) fn start_logging(level: &str) {
+    let level = std::env::var("TOLVO_LOG").unwrap_or_else(|_| level.to_owned());
+    let filter = EnvFilter::new(format!("{QUIET_LIBRARIES},{level}"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+}
+
+pub(crate) struct Interrupts {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Interrupts {
+    pub(crate) fn listen() -> io::Result<Self> {
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+    }
+
+    /// Gives the code that a shell would report for the signal.
+    pub(crate) async fn next(&mut self) -> u8 {
+        tokio::select! {
+            _ = self.interrupt.recv() => 130,
+            _ = self.terminate.recv() => 143,
+        }
+    }
+}
+
+pub(crate) async fn serve(args: ConfigArgs) -> Result<()> {
+    start_logging("info");
+    let gateway = Gateway::start(Config::load(&args.config)?).await?;
+    Interrupts::listen()?.next().await;
+    gateway.stop().await;
+    Ok(())
+}
+
+pub(crate) fn issue_token(args: TokenArgs) -> Result<()> {
+    let config = Config::load(&args.config.config)?;
+    let token = SigningKey::load_or_create(&config.key_file)?.issue(&args.user, args.expires_in)?;
+    if !config.has_member(&args.user) {
+        output::say(format_args!("warning: no project lists {} among its members", args.user));
+    }
+    Ok(output::line(token)?)
+}

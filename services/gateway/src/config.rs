@@ -1,0 +1,147 @@
+//! Reads the configuration file, and reports all that is wrong with it at once.
+
+mod clusters;
+mod projects;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+};
+
+use config::{Environment, File, FileFormat};
+use serde::Deserialize;
+use serde_json::Value;
+use tolvo_formats::strict;
+use tolvo_model::{ClusterName, Directory, FieldError, ProjectName, UserId};
+
+use self::{clusters::ClusterConfig, projects::ProjectSection};
+
+const LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 8080);
+const DATA_DIR: &str = "tolvo-data";
+
+/// A configuration that has been checked.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    pub key_file: PathBuf,
+    pub(crate) store: tolvo_store::Settings,
+    pub(crate) directory: Directory,
+    pub(crate) clusters: BTreeMap<ClusterName, ClusterConfig>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub struct ConfigError {
+    pub file: PathBuf,
+    pub errors: Vec<FieldError>,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot use the configuration in {}", self.file.display())?;
+        self.errors.iter().try_for_each(|error| write!(f, "\n  {error}"))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Sections {
+    server: ServerSection,
+    store: tolvo_store::Settings,
+    auth: tolvo_auth::Settings,
+    /// Their keys depend on their kind.
+    clusters: BTreeMap<ClusterName, Value>,
+    projects: BTreeMap<ProjectName, ProjectSection>,
+}
+
+#[derive(Default, Deserialize)]
+struct ServerSection {
+    listen: Option<String>,
+    data_dir: Option<PathBuf>,
+}
+
+/// What reading has found wrong so far, and where relative paths start.
+struct Reader<'a> {
+    folder: &'a Path,
+    errors: Vec<FieldError>,
+}
+
+impl Reader<'_> {
+    fn refuse(&mut self, key: impl Into<String>, message: impl fmt::Display) {
+        self.errors.push(FieldError::new(key, message));
+    }
+
+    fn resolve(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.folder.join(path),
+        }
+    }
+}
+
+impl Config {
+    /// A variable such as `TOLVO__STORE__URL` overrides the key that it spells.
+    pub fn load(file: &Path) -> Result<Self, ConfigError> {
+        Self::load_with(file, Environment::with_prefix("TOLVO"))
+    }
+
+    fn load_with(file: &Path, overrides: Environment) -> Result<Self, ConfigError> {
+        let refuse = |errors| ConfigError { file: file.to_owned(), errors };
+        let unreadable =
+            |error: &dyn fmt::Display| refuse(vec![FieldError::new("", error.to_string().trim_end())]);
+        let path = std::path::absolute(file).map_err(|error| unreadable(&error))?;
+        let text = std::fs::read_to_string(&path).map_err(|error| unreadable(&error))?;
+        let sources = config::Config::builder()
+            .add_source(File::from_str(&text, FileFormat::Toml))
+            .add_source(overrides.separator("__").try_parsing(true));
+        let tree =
+            sources.build().and_then(config::Config::try_deserialize).map_err(|error| unreadable(&error))?;
+
+        let mut reader = Reader { folder: path.parent().unwrap_or(&path), errors: Vec::new() };
+        match Self::read(&tree, &mut reader) {
+            Some(config) if reader.errors.is_empty() => Ok(config),
+            _ => {
+                reader.errors.sort_by(|a, b| a.field.cmp(&b.field));
+                Err(refuse(reader.errors))
+            }
+        }
+    }
+
+    fn read(tree: &Value, reader: &mut Reader) -> Option<Self> {
+        let Sections { server, store, auth, clusters, projects } =
+            strict::read(tree, "", &mut reader.errors)?;
+        let listen = match server.listen.as_deref().map(ToSocketAddrs::to_socket_addrs) {
+            None => Some(LISTEN.into()),
+            Some(addresses) => addresses.ok().and_then(|mut addresses| addresses.next()),
+        };
+        if listen.is_none() {
+            reader.refuse("server.listen", "expected an address and a port, such as `127.0.0.1:8080`");
+        }
+        let data_dir = reader.resolve(server.data_dir.as_deref().unwrap_or(Path::new(DATA_DIR)));
+        let key_file =
+            auth.key_file.map_or_else(|| data_dir.join("signing.key"), |path| reader.resolve(&path));
+
+        let kinds =
+            clusters.iter().map(|(name, section)| (name.clone(), clusters::kind_of(section))).collect();
+        let projects = projects.into_iter().map(|(name, section)| {
+            let project = section.read(&format!("projects.{name}"), &kinds, reader);
+            (name, project)
+        });
+        let mut directory = Directory { projects: projects.collect(), sites: BTreeMap::new() };
+        let clusters = clusters.into_iter().filter_map(|(name, section)| {
+            let (site, cluster) = clusters::read(&format!("clusters.{name}"), section, reader)?;
+            directory.sites.insert(name.clone(), site);
+            Some((name, cluster))
+        });
+        let clusters = clusters.collect();
+        Some(Self { listen: listen?, data_dir, key_file, store, directory, clusters })
+    }
+
+    pub fn has_member(&self, user: &UserId) -> bool {
+        self.directory.projects.values().any(|project| project.members.contains_key(user))
+    }
+}

@@ -1,0 +1,163 @@
+//! A `[clusters.NAME]` section. This is the one place that knows every kind of cluster.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use tolvo_backend::Backend;
+use tolvo_batch::{BatchCluster, LocalSettings, SlurmSettings};
+use tolvo_formats::strict;
+use tolvo_kubernetes::{KubernetesCluster, KubernetesSettings};
+use tolvo_model::{AllowList, ClusterKind, ClusterName, PoolName, PoolSettings, Site, Timespan, is_slip_for};
+
+use super::Reader;
+
+const KEEP_FINISHED: Timespan = Timespan::from_secs(300);
+const COMMON_KEYS: [&str; 6] = ["kind", "description", "labels", "allow", "deny", "keep_finished"];
+
+#[derive(Clone, Debug)]
+pub(crate) struct ClusterConfig {
+    pub(crate) adapter: Adapter,
+    pub(crate) keep_finished: Timespan,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Adapter {
+    Kubernetes(KubernetesSettings),
+    Slurm(SlurmSettings),
+    Local(LocalSettings),
+}
+
+impl Adapter {
+    /// It reaches the cluster only when it is first used.
+    pub(crate) fn connect(self, name: &ClusterName, data_dir: &Path, installation: &str) -> Arc<dyn Backend> {
+        match self {
+            Self::Kubernetes(settings) => Arc::new(KubernetesCluster::new(name, settings, installation)),
+            Self::Slurm(settings) => Arc::new(BatchCluster::slurm(settings)),
+            Self::Local(settings) => {
+                Arc::new(BatchCluster::local(settings, &data_dir.join("jobs").join(name.as_str())))
+            }
+        }
+    }
+}
+
+/// The keys that every kind has.
+#[derive(Deserialize)]
+struct Common {
+    kind: ClusterKind,
+    description: Option<String>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    #[serde(default)]
+    allow: Vec<String>,
+    #[serde(default)]
+    deny: Vec<String>,
+    keep_finished: Option<Timespan>,
+}
+
+pub(super) fn kind_of(section: &Value) -> Option<ClusterKind> {
+    section.get("kind")?.as_str()?.parse().ok()
+}
+
+pub(super) fn read(at: &str, mut section: Value, reader: &mut Reader) -> Option<(Site, ClusterConfig)> {
+    let common = match section.as_object_mut() {
+        Some(keys) => COMMON_KEYS.iter().filter_map(|key| keys.remove_entry(*key)).collect(),
+        None => section.take(),
+    };
+    let common: Common = strict::read(&common, at, &mut reader.errors)?;
+    let allowed = allow_list(at, &common, reader);
+    let adapter = match common.kind {
+        ClusterKind::Kubernetes => {
+            let mut settings: KubernetesSettings = own_keys(at, &section, reader)?;
+            settings.kubeconfig = settings.kubeconfig.map(|path| reader.resolve(&path));
+            for error in settings.check() {
+                reader.refuse(strict::join(at, &error.field), error.message);
+            }
+            check_pools(at, &settings.pools, &["queue"], reader);
+            Adapter::Kubernetes(settings)
+        }
+        ClusterKind::Slurm => {
+            let mut settings: SlurmSettings = own_keys(at, &section, reader)?;
+            existing_file(&format!("{at}.ssh.key_file"), &mut settings.ssh.key_file, reader);
+            existing_file(&format!("{at}.ssh.known_hosts_file"), &mut settings.ssh.known_hosts_file, reader);
+            for error in settings.check() {
+                reader.refuse(strict::join(at, &error.field), error.message);
+            }
+            check_pools(at, &settings.pools, &["default_image", "extra_per_node", "node_selector"], reader);
+            Adapter::Slurm(settings)
+        }
+        ClusterKind::Local => {
+            let settings: LocalSettings = own_keys(at, &section, reader)?;
+            let foreign = ["default_image", "extra_per_node", "node_selector", "queue", "resource"];
+            check_pools(at, &settings.pools, &foreign, reader);
+            Adapter::Local(settings)
+        }
+        ClusterKind::Pbs => {
+            reader.refuse(format!("{at}.kind"), "this release has no adapter for PBS");
+            return None;
+        }
+    };
+    let Common { kind, description, labels, keep_finished, .. } = common;
+    let cluster = ClusterConfig { adapter, keep_finished: keep_finished.unwrap_or(KEEP_FINISHED) };
+    Some((Site { kind, description, labels, allowed }, cluster))
+}
+
+fn own_keys<T: DeserializeOwned>(at: &str, section: &Value, reader: &mut Reader) -> Option<T> {
+    strict::read_beside(&COMMON_KEYS, section, at, &mut reader.errors)
+}
+
+fn existing_file(key: &str, path: &mut Option<PathBuf>, reader: &mut Reader) {
+    if let Some(path) = path {
+        *path = reader.resolve(path);
+        if let Err(error) = std::fs::File::open(&path) {
+            reader.refuse(key, format_args!("cannot read {}: {error}", path.display()));
+        }
+    }
+}
+
+/// Refuses the keys that this kind of cluster would otherwise ignore.
+fn check_pools(at: &str, pools: &BTreeMap<PoolName, PoolSettings>, foreign: &[&str], reader: &mut Reader) {
+    for (name, pool) in pools {
+        let given = [
+            ("default_image", pool.default_image.is_some()),
+            ("extra_per_node", !pool.extra_per_node.is_empty()),
+            ("node_selector", !pool.node_selector.is_empty()),
+            ("queue", pool.queue.is_some()),
+            ("resource", pool.resource.is_some()),
+        ];
+        for (key, _) in given.iter().filter(|(key, is_given)| *is_given && foreign.contains(key)) {
+            reader.refuse(format!("{at}.pools.{name}.{key}"), "does not apply to this kind of cluster");
+        }
+    }
+}
+
+fn allow_list(at: &str, Common { kind, allow, deny, .. }: &Common, reader: &mut Reader) -> AllowList {
+    let (harmless, objection): (&[&str], fn(&str) -> Option<String>) = match kind {
+        ClusterKind::Slurm => (SlurmSettings::HARMLESS_OPTIONS, SlurmSettings::objection_to),
+        ClusterKind::Kubernetes => (&[], KubernetesSettings::objection_to),
+        ClusterKind::Local | ClusterKind::Pbs => {
+            (&[], |_| Some("this kind of cluster has no native settings".to_owned()))
+        }
+    };
+    for (position, setting) in allow.iter().enumerate() {
+        if let Some(objection) = objection(setting) {
+            reader.refuse(format!("{at}.allow[{position}]"), objection);
+        }
+    }
+    let allowed: AllowList =
+        harmless.iter().map(|setting| (*setting).to_owned()).chain(allow.iter().cloned()).collect();
+    // A mistyped entry would leave allowed what the site meant to forbid.
+    for (position, setting) in deny.iter().enumerate().filter(|(_, setting)| !allowed.contains(*setting)) {
+        if let Some(meant) = allowed.iter().find(|allowed| is_slip_for(setting, allowed)) {
+            reader.refuse(
+                format!("{at}.deny[{position}]"),
+                format_args!("`{setting}` is not allowed anyway; did you mean `{meant}`?"),
+            );
+        }
+    }
+    allowed.into_iter().filter(|setting| !deny.contains(setting)).collect()
+}

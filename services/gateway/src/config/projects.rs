@@ -1,0 +1,113 @@
+//! A `[projects.NAME]` section.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use tolvo_model::{
+    Access, ClusterKind, ClusterName, Entry, Grant, PoolName, Project, Role, UnixUser, UserId, nearest,
+};
+
+use super::Reader;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ProjectSection {
+    members: BTreeMap<UserId, Role>,
+    clusters: BTreeMap<ClusterName, GrantSection>,
+    default_cluster: Option<ClusterName>,
+}
+
+#[derive(Deserialize)]
+struct GrantSection {
+    pools: Option<Vec<PoolName>>,
+    namespace: Option<String>,
+    queue: Option<String>,
+    users: Option<BTreeMap<UserId, UnixUser>>,
+    shared_user: Option<UnixUser>,
+    account: Option<String>,
+}
+
+impl ProjectSection {
+    /// `kinds` has every configured cluster, with `None` for one whose kind is invalid.
+    pub(super) fn read(
+        self,
+        at: &str,
+        kinds: &BTreeMap<ClusterName, Option<ClusterKind>>,
+        reader: &mut Reader,
+    ) -> Project {
+        if let Some(default) = self.default_cluster.as_ref().filter(|name| !self.clusters.contains_key(*name))
+        {
+            reader.refuse(
+                format!("{at}.default_cluster"),
+                format_args!("the project has no grant for `{default}`"),
+            );
+        }
+        let grants = self.clusters.into_iter().filter_map(|(name, grant)| {
+            let at = format!("{at}.clusters.{name}");
+            let Some(kind) = kinds.get(&name) else {
+                let hint =
+                    nearest(name.as_str(), kinds.keys()).map(|meant| format!("; did you mean `{meant}`?"));
+                reader.refuse(at, format_args!("there is no such cluster{}", hint.unwrap_or_default()));
+                return None;
+            };
+            Some((name, grant.read(&at, (*kind)?, reader)?))
+        });
+        Project { grants: grants.collect(), members: self.members, default_cluster: self.default_cluster }
+    }
+}
+
+impl GrantSection {
+    fn read(mut self, at: &str, kind: ClusterKind, reader: &mut Reader) -> Option<Grant> {
+        let entry = match kind {
+            ClusterKind::Local => Some(Entry::Shared(Access::Gateway)),
+            ClusterKind::Kubernetes => self.namespace_entry(at, reader),
+            ClusterKind::Slurm | ClusterKind::Pbs => self.unix_entry(at, reader),
+        };
+        let left_over = [
+            ("namespace", self.namespace.is_some()),
+            ("queue", self.queue.is_some()),
+            ("users", self.users.is_some()),
+            ("shared_user", self.shared_user.is_some()),
+            ("account", self.account.is_some()),
+        ];
+        for (key, _) in left_over.iter().filter(|(_, is_given)| *is_given) {
+            reader.refuse(format!("{at}.{key}"), format_args!("does not apply to a {kind} cluster"));
+        }
+        Some(Grant { entry: entry?, pools: self.pools })
+    }
+
+    fn namespace_entry(&mut self, at: &str, reader: &mut Reader) -> Option<Entry> {
+        let (namespace, queue) = (self.namespace.take(), self.queue.take());
+        let is_name = |name: &str| {
+            (1..=63).contains(&name.len())
+                && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'))
+        };
+        for (key, name) in [("namespace", &namespace), ("queue", &queue)] {
+            if name.as_deref().is_some_and(|name| !is_name(name)) {
+                reader.refuse(
+                    format!("{at}.{key}"),
+                    "a Kubernetes name is up to 63 lower-case letters, digits and `-`",
+                );
+            }
+        }
+        if namespace.is_none() {
+            reader.refuse(format!("{at}.namespace"), "is required");
+        }
+        Some(Entry::Shared(Access::Namespace { namespace: namespace?, queue }))
+    }
+
+    fn unix_entry(&mut self, at: &str, reader: &mut Reader) -> Option<Entry> {
+        let (users, shared, account) = (self.users.take(), self.shared_user.take(), self.account.take());
+        if users.iter().flat_map(BTreeMap::values).chain(&shared).any(|user| user.as_str() == "root") {
+            reader.refuse(at, "jobs never run as root");
+        }
+        match (users, shared) {
+            (Some(users), None) => Some(Entry::Mapped { users, account }),
+            (None, Some(user)) => Some(Entry::Shared(Access::Unix { user, account })),
+            _ => {
+                reader.refuse(at, "give either `users`, a Unix account for each member, or `shared_user`");
+                None
+            }
+        }
+    }
+}

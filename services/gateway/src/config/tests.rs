@@ -1,0 +1,109 @@
+use std::fs;
+
+use tempfile::TempDir;
+use tolvo_model::{Access, Entry};
+
+use super::*;
+
+const EXAMPLE: &str = include_str!("../../../../examples/tolvo.toml");
+const KUBECONFIG: &str = "current-context: a\ncontexts: [{name: a, context: {cluster: a}}]\n";
+
+fn load(text: &str, variables: &[(&str, &str)]) -> (TempDir, Result<Config, ConfigError>) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, contents) in
+        [("tolvo.toml", text), ("eks.kubeconfig", KUBECONFIG), ("id_ed25519", ""), ("known_hosts", "")]
+    {
+        fs::write(folder.path().join(name), contents).unwrap();
+    }
+    let variables = variables.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+    let config = Config::load_with(
+        &folder.path().join("tolvo.toml"),
+        Environment::with_prefix("TOLVO").source(Some(variables)),
+    );
+    (folder, config)
+}
+
+fn errors(text: &str) -> Vec<String> {
+    load(text, &[]).1.unwrap_err().errors.iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn the_example_reads_the_same_however_it_was_saved() {
+    let clean = load(EXAMPLE, &[]).1.unwrap().directory;
+    let entry = &clean.projects["vision"].grants["eks"].entry;
+    let queue = Some("vision-ns-user-queue".to_owned());
+    assert_eq!(*entry, Entry::Shared(Access::Namespace { namespace: "vision-ns".into(), queue }));
+    assert!(clean.sites["eks"].allowed.contains("capability:SYS_NICE"));
+    let from_windows = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
+    assert_eq!(load(from_windows.trim_end(), &[]).1.unwrap().directory, clean);
+}
+
+#[test]
+fn paths_are_relative_to_the_file_and_nothing_is_required() {
+    let (folder, config) = load("", &[]);
+    assert_eq!(config.unwrap().key_file, folder.path().join("tolvo-data/signing.key"));
+}
+
+#[test]
+fn variables_override_keys_and_the_clients_own_are_left_alone() {
+    let variables = [
+        ("TOLVO__SERVER__LISTEN", "127.0.0.1:9"),
+        ("TOLVO__CLUSTERS__DGX__SSH__PORT", "2222"),
+        ("TOLVO_URL", "x"),
+    ];
+    let config = load(EXAMPLE, &variables).1.unwrap();
+    assert_eq!(config.listen.port(), 9);
+    assert!(
+        matches!(&config.clusters["dgx"].adapter, clusters::Adapter::Slurm(it) if it.ssh.port == Some(2222))
+    );
+}
+
+#[test]
+fn names_keep_their_case_and_dots() {
+    let config = load("[projects.Vision]\nmembers = { \"Ada.L@example.org\" = \"admin\" }", &[]).1.unwrap();
+    assert!(config.directory.projects["Vision"].members.contains_key("Ada.L@example.org"));
+}
+
+#[test]
+fn every_mistake_is_named_by_key_and_cause() {
+    let text = r#"
+        server = { listne = "x" }
+        store = { url = "redis://:hunter2@" }
+        clusters.a = { kind = "slrum" }
+        clusters.b = { kind = "slurm", ssh = { host = "-oProxyCommand=x", user = "u" }, alow = [] }
+        clusters.c = { kind = "kubernetes", kubeconfig = "eks.kubeconfig", allow = ["host_netwrok"], pools.f.accelerator.kind = "fpga" }
+        clusters.d = { kind = "slurm", ssh = { host = "h", user = "u" }, allow = ["uid"], deny = ["qso"], poll_interval = "0s" }
+        [projects.p]
+        members = { ada = "owner" }
+        clusters = { b = { shared_user = "root" }, c = { account = "x" }, dd = {} }
+    "#;
+    assert_eq!(
+        errors(text),
+        [
+            "clusters.a.kind: unknown value `slrum`; did you mean `slurm`? known values: kubernetes, slurm, pbs, local",
+            "clusters.b.alow: unknown key; did you mean `allow`?",
+            "clusters.b.ssh.host: `-oProxyCommand=x` is not a host name: use letters, digits and `-_.:`, with the user and port under their own keys",
+            "clusters.c.allow[0]: unknown value `host_netwrok`; did you mean `host_network`? known values: host_network, host_ipc, capability:NAME",
+            "clusters.c.pools.f.resource: is required for this accelerator: the name under which its device plugin offers it",
+            "clusters.d.allow[0]: `uid` would undo what Tolvo itself tells sbatch",
+            "clusters.d.deny[0]: `qso` is not allowed anyway; did you mean `qos`?",
+            "clusters.d.poll_interval: must be at least 50ms",
+            "projects.p.clusters.b: jobs never run as root",
+            "projects.p.clusters.c.account: does not apply to a kubernetes cluster",
+            "projects.p.clusters.c.namespace: is required",
+            "projects.p.clusters.dd: there is no such cluster; did you mean `d`?",
+            "projects.p.members.ada: unknown value `owner`; known values: viewer, member, admin",
+            "server.listne: unknown key; did you mean `listen`?",
+            "store.url: expected a URL such as `redis://127.0.0.1:6379`",
+        ]
+    );
+}
+
+#[test]
+fn a_missing_file_and_bad_syntax_are_named() {
+    assert!(
+        errors(&EXAMPLE.replace("\"id_ed25519\"", "\"nope\""))[0]
+            .starts_with("clusters.dgx.ssh.key_file: cannot read")
+    );
+    assert!(errors("[server]\nlisten = 127.0.0.1:1\n")[0].contains("line 2"));
+}

@@ -1,0 +1,114 @@
+//! The REST API. A handler parses, calls one operation and renders.
+
+mod events;
+mod extract;
+mod jobs;
+mod logs;
+mod overview;
+mod problem;
+
+use std::sync::Arc;
+
+use actix_web::{
+    App, HttpRequest, HttpResponse,
+    body::MessageBody,
+    dev::{ServiceFactory, ServiceRequest, ServiceResponse},
+    middleware::DefaultHeaders,
+    web,
+};
+use tokio_util::sync::CancellationToken;
+use tolvo_api::ProblemCode;
+use tolvo_operations::Operations;
+use tracing_actix_web::TracingLogger;
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, Content, Ref, ResponseBuilder,
+        security::{HttpAuthScheme, HttpBuilder, SecurityScheme},
+    },
+};
+use utoipa_actix_web::{AppExt, service_config::ServiceConfig};
+use utoipa_swagger_ui::SwaggerUi;
+
+use self::problem::{ApiError, PROBLEM_TYPE};
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub(crate) operations: Arc<Operations>,
+    pub(crate) shutdown: CancellationToken,
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Tolvo", description = "One front door to many clusters. Errors are RFC 9457 problem documents."),
+    components(schemas(tolvo_api::Problem, tolvo_api::Event)),
+    security(("token" = [])),
+)]
+struct Outline;
+
+/// Serving a route and describing it are one step, so neither can be forgotten.
+fn routes(config: &mut ServiceConfig) {
+    config
+        .service(jobs::submit_job)
+        .service(jobs::list_jobs)
+        .service(jobs::get_job)
+        .service(jobs::cancel_job)
+        .service(logs::get_log)
+        .service(logs::get_log_chunk)
+        .service(events::follow_events)
+        .service(overview::list_clusters)
+        .service(overview::get_me)
+        .service(overview::check_alive)
+        .service(overview::check_ready);
+}
+
+/// The document that `/openapi.json` serves.
+pub fn openapi() -> openapi::OpenApi {
+    let (_, mut document) =
+        App::new().into_utoipa_app().openapi(Outline::openapi()).configure(routes).split_for_parts();
+    let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format("JWT").build();
+    document.components.get_or_insert_default().add_security_scheme("token", SecurityScheme::Http(bearer));
+    let problem = ResponseBuilder::new()
+        .description("An error. Its `code` gives its status and meaning.")
+        .content(PROBLEM_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for operation in
+        document.paths.paths.values_mut().flat_map(|path| path.get.iter_mut().chain(&mut path.post))
+    {
+        operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+    }
+    document
+}
+
+pub(crate) fn app(
+    context: Context,
+) -> App<
+    impl ServiceFactory<
+        ServiceRequest,
+        Config = (),
+        Response = ServiceResponse<impl MessageBody>,
+        Error = actix_web::Error,
+        InitError = (),
+    >,
+> {
+    let viewer = utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none");
+    App::new()
+        .app_data(web::Data::new(context))
+        .into_utoipa_app()
+        .configure(routes)
+        .into_app()
+        .service(web::redirect("/docs", "docs/"))
+        .service(SwaggerUi::new("/docs/{_:.*}").url("/openapi.json", openapi()).config(viewer))
+        .default_service(web::to(no_route))
+        // A job's output is never to be taken for a page.
+        .wrap(DefaultHeaders::new().add(("x-content-type-options", "nosniff")))
+        .wrap(TracingLogger::default())
+}
+
+async fn no_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {
+    Err(if request.resource_map().has_resource(request.path()) {
+        ApiError::new(ProblemCode::MethodNotAllowed, format!("this route does not take {}", request.method()))
+    } else {
+        ApiError::new(ProblemCode::NotFound, "there is no such route; /docs lists them")
+    })
+}

@@ -1,0 +1,49 @@
+use actix_web::{
+    HttpRequest, get,
+    web::{Data, Json},
+};
+use tolvo_api::{Alive, Cluster, ClustersQuery, Me, Page};
+
+use super::{
+    ApiError, Context,
+    extract::{Member, caller},
+};
+
+/// List clusters and their pools
+#[utoipa::path(
+    tag = "clusters",
+    params(("project" = String, Path), ClustersQuery),
+    responses((status = 200, description = "What the project can reach, as last seen.", body = Page<Cluster>)),
+)]
+#[get("/v1/projects/{project}/clusters")]
+pub(super) async fn list_clusters(member: Member) -> Result<Json<Page<Cluster>>, ApiError> {
+    Ok(Json(member.scope.clusters(member.query()?).await?))
+}
+
+/// Tell whom the token stands for
+#[utoipa::path(tag = "gateway", responses((status = 200, description = "The user and their projects.", body = Me)))]
+#[get("/v1/me")]
+pub(super) async fn get_me(request: HttpRequest, context: Data<Context>) -> Result<Json<Me>, ApiError> {
+    Ok(Json(context.operations.me(caller(&request, &context)?)))
+}
+
+/// Check that the process is alive
+#[utoipa::path(tag = "gateway", security(()), responses((status = 200, description = "It is.", body = Alive)))]
+#[get("/healthz")]
+pub(super) async fn check_alive() -> Json<Alive> {
+    alive()
+}
+
+/// Check that the gateway can take requests
+///
+/// This needs the store. It does not need any cluster.
+#[utoipa::path(tag = "gateway", security(()), responses((status = 200, description = "It can.", body = Alive)))]
+#[get("/readyz")]
+pub(super) async fn check_ready(context: Data<Context>) -> Result<Json<Alive>, ApiError> {
+    context.operations.check_ready().await?;
+    Ok(alive())
+}
+
+fn alive() -> Json<Alive> {
+    Json(Alive { status: "ok".to_owned(), version: env!("CARGO_PKG_VERSION").to_owned() })
+}
