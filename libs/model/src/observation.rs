@@ -20,6 +20,16 @@ pub enum Delivery {
     Unknown(String),
 }
 
+/// An observation, with the times that give it its weight.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Poll {
+    pub observation: Observation,
+    /// A grace period counts up to here, and not up to when a stalled replica stores the result.
+    pub asked_at: Timestamp,
+    /// When the cluster had last answered before.
+    pub last_news: Option<Timestamp>,
+}
+
 /// What one poll says of one attempt.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observation {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::{
     Assignment, Attempt, AttemptName, Cause, Delivery, Ending, Failure, NativePhase, Observation, Outcome,
-    Phase, Progress, Sighting, Stage, Stale, Stop, Task, WaitReason, Waiting, WrapUp,
+    Phase, Poll, Progress, Sighting, Stage, Stale, Stop, Task, WaitReason, Waiting, WrapUp,
 };
 
 /// How long a copy that was sent may take to enter its cluster. It allows for clock skew too.
@@ -42,11 +42,7 @@ pub enum Decision {
     Begin(AttemptName),
     /// Record that the attempt is about to be sent again.
     Resend,
-    /// `last_news` is when its cluster last answered a poll.
-    Observe {
-        observation: Observation,
-        last_news: Option<Timestamp>,
-    },
+    Observe(Poll),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -156,8 +152,8 @@ impl Task {
                 self.stage = Stage::Attempted;
             }
             (Stage::Attempted, Decision::Resend, Some(attempt)) => attempt.resend(now),
-            (Stage::Attempted, Decision::Observe { observation, last_news }, Some(attempt)) => {
-                attempt.observe(observation, *last_news, now);
+            (Stage::Attempted, Decision::Observe(poll), Some(attempt)) => {
+                attempt.observe(poll, now);
             }
             _ => {}
         }
@@ -269,18 +265,18 @@ impl Attempt {
         }
     }
 
-    fn observe(&mut self, observation: &Observation, last_news: Option<Timestamp>, now: Timestamp) {
+    fn observe(&mut self, Poll { observation, asked_at, last_news }: &Poll, now: Timestamp) {
         let before = self.clone();
         match observation {
             Observation::NoNews(message) => {
-                let known_until = last_news.max(self.observed_at).unwrap_or(self.created_at);
+                let known_until = self.observed_at.max(*last_news).unwrap_or(self.created_at);
                 let since = self.stale.as_ref().map_or(known_until, |stale| stale.since);
                 self.stale = Some(Stale { since, message: message.clone() });
                 self.absent_since = None;
                 return;
             }
-            Observation::Absent { trace, grace } => self.absent(trace.as_ref(), *grace, now),
-            Observation::Seen(sighting) => self.seen(sighting, now),
+            Observation::Absent { trace, grace } => self.absent(trace.as_ref(), *grace, *asked_at, now),
+            Observation::Seen(sighting) => self.seen(sighting, *asked_at, now),
         }
         self.stale = None;
         if *self != before {
@@ -288,7 +284,7 @@ impl Attempt {
         }
     }
 
-    fn absent(&mut self, trace: Option<&String>, grace: Duration, now: Timestamp) {
+    fn absent(&mut self, trace: Option<&String>, grace: Duration, asked_at: Timestamp, now: Timestamp) {
         if let Some(outcome) = self.stopped_as() {
             self.phase = Phase::Ended(Ending::new(outcome, now));
             return;
@@ -299,11 +295,11 @@ impl Attempt {
         }
         let since = *self.absent_since.get_or_insert(now);
         match &self.phase {
-            Phase::Sent(waiting) if after(since, self.patience()) <= now => {
+            Phase::Sent(waiting) if after(since, self.patience()) <= asked_at => {
                 self.phase = Phase::Missed(waiting.clone());
             }
             // With a stop on its way, the absence may be that stop's own work.
-            Phase::Pending(_) | Phase::Running if self.stop.is_none() && after(since, grace) <= now => {
+            Phase::Pending(_) | Phase::Running if self.stop.is_none() && after(since, grace) <= asked_at => {
                 let message = "the cluster no longer has the job, and it left no sign of how it ended";
                 self.phase =
                     Phase::Ended(Ending::new(Outcome::Failed(Failure::new(Cause::Lost, message)), now));
@@ -317,7 +313,7 @@ impl Attempt {
         Duration::from_secs(1 << self.sends.min(5))
     }
 
-    fn seen(&mut self, sighting: &Sighting, now: Timestamp) {
+    fn seen(&mut self, sighting: &Sighting, asked_at: Timestamp, now: Timestamp) {
         self.native_id = Some(sighting.native_id.clone());
         self.native_state = Some(sighting.native_state.clone());
         self.allocated = sighting.allocated.clone().or(self.allocated.take());
@@ -330,7 +326,7 @@ impl Attempt {
             NativePhase::Stuck(waiting, doom) => {
                 self.phase = Phase::Pending(waiting.clone());
                 let since = *self.stuck_since.insert(stuck_since.unwrap_or(now));
-                if after(since, doom.after) <= now {
+                if after(since, doom.after) <= asked_at {
                     self.wish_to_stop(Outcome::Failed(Failure::new(doom.cause, &waiting.message)));
                 }
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tolvo_model::{Job, JobId, JobSpec, Progress, Role, Submission, Timestamp, Warning};
+use tolvo_model::{Fleet, Job, JobId, JobSpec, Progress, Role, Submission, Timestamp, Warning};
 use tolvo_routing::{Reach, Route};
 use tolvo_store::{Accepted, Idempotency, Topic};
 
@@ -30,8 +30,7 @@ impl Scope {
                 format_args!("must have 1 to {LONGEST_IDEMPOTENCY_KEY} bytes"),
             ));
         }
-        let tree = tolvo_formats::parse_json(document).map_err(|error| Error::InvalidRequest(vec![error]))?;
-        let spec = tolvo_formats::read_spec(tree, JobSpec::unsupported).map_err(Error::InvalidSpec)?;
+        let spec = self.read_spec(document).await?;
         let idempotency = idempotency_key
             .map(|key| Idempotency::new(&self.name, &self.caller.user, key, &spec))
             .transpose()?;
@@ -60,6 +59,22 @@ impl Scope {
         }
     }
 
+    /// Unknown names are listed with other errors, but alone they are left to `admit`.
+    async fn read_spec(&self, document: &[u8]) -> Result<JobSpec, Error> {
+        let tree = tolvo_formats::parse_json(document).map_err(|error| Error::InvalidRequest(vec![error]))?;
+        let fleet = self.operations.fleet().await?;
+        let (reach, mut unknown_names) = (self.reach(&fleet)?, Vec::new());
+        let spec = tolvo_formats::read_spec(tree, |spec| {
+            unknown_names = reach.unknown_names(spec);
+            spec.unsupported()
+        });
+        spec.map_err(|errors| Error::InvalidSpec([errors, unknown_names].concat()))
+    }
+
+    fn reach<'a>(&'a self, fleet: &'a Fleet) -> Result<Reach<'a>, Error> {
+        Ok(Reach { project: self.project()?, sites: &self.operations.directory.sites, fleet })
+    }
+
     async fn repeated(&self, earlier: Accepted) -> Result<Submitted, Error> {
         match earlier {
             Accepted::SameRequest(key) => Ok(Submitted::Repeated(self.current(&key).await?)),
@@ -72,8 +87,7 @@ impl Scope {
         let (mut inventories, deadline) = (self.store().subscribe(Topic::Fleet), Instant::now() + FIRST_LOOK);
         let mut fleet = self.operations.fleet().await?;
         loop {
-            let reach =
-                Reach { project: self.project()?, sites: &self.operations.directory.sites, fleet: &fleet };
+            let reach = self.reach(&fleet)?;
             let unknown_names = reach.unknown_names(spec);
             if !unknown_names.is_empty() {
                 return Err(Error::InvalidSpec(unknown_names));

@@ -80,6 +80,8 @@ pub(crate) async fn connect(args: &ClientArgs) -> Result<ProjectClient> {
     let url = parse_url(&url)?;
     let (saved_token, saved_project) =
         logins.gateways.remove(url.as_str()).map(|it| (it.token, it.project)).unzip();
+    // Another token may be another person's, in other projects.
+    let saved_project = saved_project.filter(|_| token.is_none());
     let Some(token) = token.or(saved_token) else {
         bail!("there is no token for {url}; run `tolvo login {url} --token TOKEN`, or set TOLVO_TOKEN");
     };

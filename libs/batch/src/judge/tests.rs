@@ -1,5 +1,5 @@
 use tolvo_backend::LogRequest;
-use tolvo_model::{ByteSize, Change, Cpus, Decision, Progress, State};
+use tolvo_model::{ByteSize, Change, Cpus, Decision, Poll, Progress, State};
 
 use super::*;
 use crate::{call::tests::reply, logs, scheduler::Scheduler, slurm::Slurm};
@@ -170,7 +170,7 @@ fn somebody_elses_job_with_our_name_is_not_ours() {
 #[test]
 fn a_log_is_complete_only_once_it_has_all_that_the_wrapper_wrote() {
     let observation = judge(&row(7, "COMPLETED", 0), STARTED);
-    let attempt = after([Decision::Observe { observation, last_news: None }]);
+    let attempt = after([Decision::Observe(Poll { observation, asked_at: at(0), last_news: None })]);
     let read = |piece: &str, seconds_later| {
         let request = LogRequest { attempt: &attempt, cursor: "2" };
         let replies = [reply(0, "", ""), reply(0, piece, "")];

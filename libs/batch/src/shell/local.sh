@@ -25,6 +25,7 @@ run_copy() {
     trap : TERM
     echo running >>"$1/copy.$$"
     (
+        trap - INT QUIT
         for lock in "${slots[@]}"; do exec {lock}>&-; done
         TOLVO_NATIVE_ID=$$ exec bash -l "$1/job"
     ) &
@@ -43,7 +44,8 @@ run_copy() {
 scheduler_submit() {
     local program
     program="$(declare -f take_slots run_copy); run_copy \"\$@\" </dev/null"
-    env -u LC_ALL setsid bash -s -- "$@" <<<"$program" >>"$1/scheduler.log" 2>&1 &
+    # The shell would have a background command ignore these two, and the job would inherit that.
+    (trap - INT QUIT && exec env -u LC_ALL setsid bash -s -- "$@") <<<"$program" >>"$1/scheduler.log" 2>&1 &
     : >>"$1/copy.$!"
     echo $!
 }

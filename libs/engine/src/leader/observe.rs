@@ -1,7 +1,7 @@
 //! Brings records in line with what the cluster shows.
 
 use futures::future::join_all;
-use tolvo_model::{Decision, Observation, Timestamp};
+use tolvo_model::{Decision, Observation, Poll, Timestamp};
 use tolvo_store::Error;
 
 use super::{Leader, attempts};
@@ -41,7 +41,8 @@ impl Leader<'_> {
 
         let known_until = *last_news;
         join_all(live.iter().zip(observations).map(|(entry, observation)| async move {
-            let change = entry.task.change(Decision::Observe { observation, last_news: known_until });
+            let change =
+                entry.task.change(Decision::Observe(Poll { observation, asked_at, last_news: known_until }));
             self.record(entry.job, entry.progress, &change).await;
         }))
         .await;

@@ -63,8 +63,12 @@ impl Story {
         self.apply(&self.attempt().change(fact))
     }
 
+    fn poll(&self, observation: Observation) -> Change {
+        self.task().change(Decision::Observe(Poll { observation, asked_at: self.now, last_news: None }))
+    }
+
     fn observe(&mut self, observation: Observation) -> bool {
-        self.decide(Decision::Observe { observation, last_news: None })
+        self.apply(&self.poll(observation))
     }
 
     fn see(&mut self, phase: NativePhase) -> bool {
@@ -123,7 +127,7 @@ fn the_same_news_twice_is_no_change() {
 fn a_poll_from_before_the_last_change_is_dropped() {
     let mut story = Story::sent();
     let observation = Sighting::new("7", "PENDING", NativePhase::Pending(busy())).into();
-    let slow_poll = story.task().change(Decision::Observe { observation, last_news: None });
+    let slow_poll = story.poll(observation);
     story.see(NativePhase::Running);
     assert!(!story.apply(&slow_poll));
     assert_eq!(story.state(), State::Running);
@@ -155,6 +159,16 @@ fn lost_needs_an_unbroken_run_of_good_polls() {
     story.pass(60);
     story.miss();
     assert_eq!(story.cause(), Cause::Lost);
+}
+
+#[test]
+fn a_poll_that_is_stored_late_does_not_use_up_the_grace() {
+    let mut story = Story::running();
+    story.miss();
+    let stalled = story.poll(Observation::Absent { trace: None, grace: GRACE });
+    story.pass(3600);
+    story.apply(&stalled);
+    assert_eq!(story.state(), State::Running);
 }
 
 #[test]

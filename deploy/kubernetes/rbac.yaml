@@ -1,0 +1,29 @@
+# The least that Tolvo needs in a project's namespace:
+#   kubectl apply --namespace NAMESPACE --filename rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tolvo
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tolvo
+rules:
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # Each attempt's ticket and script.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, list, delete]}
+  # Why a Job has no pod, and whether one whose creation was never confirmed has existed.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  # Why Kueue holds a Job back. Leave it out where there is no Kueue.
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tolvo
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tolvo}
+subjects:
+  - {kind: ServiceAccount, name: tolvo}

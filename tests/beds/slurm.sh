@@ -1,0 +1,205 @@
+#!/usr/bin/env bash
+# A real one-node Slurm behind a private sshd, for tests. Needs root; no systemd, no GPU.
+# It is awkward on purpose: no accounting, a short memory for ended jobs, and chatty login scripts.
+#
+#   slurm.sh up DIR      start what is not running yet; then `source DIR/env`
+#   slurm.sh down DIR    cancel the jobs and stop the daemons; DIR and the two users stay
+#
+# Ports 16820-16822 on 127.0.0.1; users alice0 and bob0. Needs the right to run `unshare --uts`.
+# DIR must be a short path that every user can reach. Settings (to change one: down, then up):
+#   TESTBED_SHIFT=0       added to the ports (use 10, 20, ... for more copies) and to the user names
+#   TESTBED_SLURM_CONF=   lines appended to slurm.conf, such as PrivateData=jobs
+set -euo pipefail
+umask 022
+PATH=$PATH:/usr/sbin:/sbin
+
+die() { echo "slurm.sh: $*" >&2; exit 1; }
+
+# "PID START_TIME" of a live process: unlike a bare pid, it cannot come to mean another process.
+identity() { awk '$3 != "Z" { print $1, $22 }' "/proc/$1/stat" 2>/dev/null; }
+pid_of() { cut -d' ' -f1 "$dir/run/$1.pid"; }
+alive() { [[ -s $dir/run/$1.pid && $(identity "$(pid_of "$1")") == "$(<"$dir/run/$1.pid")" ]]; }
+
+# start NAME COMMAND...: run a foreground daemon, detached, unless it is already running.
+start() {
+    alive "$1" && return
+    env -i PATH="$PATH" SLURM_CONF="$SLURM_CONF" setsid "${@:2}" </dev/null >>"$dir/log/$1.log" 2>&1 &
+    identity $! >"$dir/run/$1.pid"
+}
+
+stop() {
+    if alive "$1"; then
+        kill "$(pid_of "$1")"
+        retry not alive "$1" || kill -KILL "$(pid_of "$1")"
+    fi
+    rm -f "$dir/run/$1.pid"
+}
+
+retry() {
+    local deadline=$((SECONDS + 45))
+    until "$@" >/dev/null 2>&1; do
+        ((SECONDS < deadline)) || return 1
+        sleep 0.2
+    done
+}
+await() { retry "$@" || die "timed out on '$*'; see $dir/log"; }
+not() { ! "$@"; }
+listening() { [[ $(ss -Hltn "sport = :$1") ]]; }
+node_ready() { sinfo -h -n dgx -o %T | grep -xE 'idle|mixed|allocated'; }
+queue_empty() { [[ -z $(squeue -h) ]]; }
+
+write_slurm_conf() {
+    local type count n=0 gres=
+    echo AutoDetect=off >"$dir/etc/gres.conf"
+    while read -r type count; do
+        echo "Name=gpu Type=$type File=$dir/dev/nvidia[$n-$((n + count - 1))]" >>"$dir/etc/gres.conf"
+        gres+=,gpu:$type:$count
+        while ((count--)); do ln -sf /dev/null "$dir/dev/nvidia$((n++))"; done
+    done <<<$'1g.10gb 10\n2g.20gb 4\n3g.40gb 1\na100 1'
+
+    cat >"$SLURM_CONF" <<END
+ClusterName=testbed
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort=$ctld_port
+SlurmdPort=$((ctld_port + 1))
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+# A requeued job waits for cred_expire.
+AuthInfo=socket=$dir/run/munge.sock,cred_expire=10
+StateSaveLocation=$dir/state
+SlurmdSpoolDir=$dir/spool
+SlurmctldPidFile=$dir/run/slurmctld.lock
+SlurmdPidFile=$dir/run/slurmd.lock
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
+JobAcctGatherFrequency=2
+JobCompType=jobcomp/filetxt
+JobCompLoc=$dir/log/jobs.log
+MinJobAge=10
+KillWait=5
+ReturnToService=2
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=1024
+GresTypes=gpu
+SlurmdParameters=config_overrides
+NodeName=dgx NodeAddr=127.0.0.1 Sockets=1 CoresPerSocket=32 ThreadsPerCore=2 RealMemory=262144 Gres=${gres#,}
+PartitionName=cpu Nodes=dgx MaxTime=04:00:00 Default=YES
+PartitionName=prod10 Nodes=dgx MaxTime=1-00:00:00
+PartitionName=prod20 Nodes=dgx MaxTime=1-00:00:00
+PartitionName=prod40 Nodes=dgx MaxTime=1-00:00:00
+PartitionName=prod80 Nodes=dgx MaxTime=1-00:00:00
+END
+    echo "${TESTBED_SLURM_CONF:-}" >>"$SLURM_CONF"
+}
+
+# Each of these variables would hide a job from Tolvo, or change what it is billed.
+write_login_scripts() {
+    cat >"$1/.bashrc" <<'END'
+echo "Welcome to the DGX | 12345 | RUNNING"
+echo "quota: error: 97% of your home is in use" >&2
+END
+    cat >"$1/.bash_profile" <<'END'
+source ~/.bashrc
+printf 'no newline after this logo'
+export SLURM_HINT=nomultithread SQUEUE_PARTITION=prod80 SBATCH_EXCLUSIVE=exclusive FROM_PROFILE=yes
+set -o noclobber
+END
+}
+
+start_sshd() {
+    local user key
+    for user in "${users[@]}"; do
+        id "$user" &>/dev/null || useradd -M -c slurm-testbed -d "$dir/home/$user" -s /bin/bash -p '*' "$user"
+        [[ $(getent passwd "$user") == *:slurm-testbed:* ]] || die "user $user is not ours; change TESTBED_SHIFT"
+        usermod -d "$dir/home/$user" "$user" >/dev/null
+        install -d -o "$user" -g "$user" -m 700 "$dir/home/$user"
+        write_login_scripts "$dir/home/$user"
+    done
+    for key in host_key id_ed25519; do
+        [[ -f $dir/ssh/$key ]] || ssh-keygen -q -t ed25519 -N '' -C testbed -f "$dir/ssh/$key"
+    done
+    echo "[127.0.0.1]:$ssh_port $(<"$dir/ssh/host_key.pub")" >"$dir/ssh/known_hosts"
+    cat >"$dir/ssh/sshd_config" <<END
+ListenAddress 127.0.0.1:$ssh_port
+HostKey $dir/ssh/host_key
+PidFile none
+AllowUsers ${users[*]}
+AuthenticationMethods publickey
+AuthorizedKeysFile $dir/ssh/id_ed25519.pub
+StrictModes no
+SetEnv SLURM_CONF=$SLURM_CONF
+Subsystem sftp internal-sftp
+END
+    cat >"$dir/ssh/config" <<END
+Host dgx
+HostName 127.0.0.1
+Port $ssh_port
+User ${users[0]}
+IdentityFile $dir/ssh/id_ed25519
+IdentitiesOnly yes
+UserKnownHostsFile $dir/ssh/known_hosts
+BatchMode yes
+END
+    mkdir -p /run/sshd
+    start sshd "$(command -v sshd)" -D -e -f "$dir/ssh/sshd_config"
+}
+
+up() {
+    local offset=${TESTBED_SHIFT:-0}
+    local ssh_port=$((16820 + offset)) ctld_port=$((16821 + offset))
+    local users=("alice$offset" "bob$offset")
+    # Slurm can only listen everywhere or on its host name's address, so give it the name localhost.
+    local as_localhost=(unshare --uts sh -c 'hostname localhost && exec "$@"' -)
+
+    if alive sshd; then
+        listening "$ssh_port" || die "$dir is already up with another TESTBED_SHIFT"
+    elif listening "$ssh_port"; then
+        die "port $ssh_port is taken; change TESTBED_SHIFT"
+    fi
+    mkdir -p "$dir"/{dev,etc,home,log,run,spool,ssh,state}
+    runuser -u nobody -- test -x "$dir" || die "other users cannot reach $dir"
+    [[ -f $dir/etc/munge.key ]] || mungekey --create --keyfile="$dir/etc/munge.key"
+    start munged munged --foreground --force --key-file="$dir/etc/munge.key" --socket="$dir/run/munge.sock" \
+        --pid-file="$dir/run/munged.lock" --seed-file="$dir/run/munged.seed"
+    await munge --no-input --socket="$dir/run/munge.sock"
+    start_sshd
+    alive slurmctld || write_slurm_conf
+    start slurmctld "${as_localhost[@]}" slurmctld -D
+    await listening "$ctld_port"
+    start slurmd "${as_localhost[@]}" slurmd -D -N dgx
+    await node_ready
+    await ssh -n -F "$dir/ssh/config" dgx sinfo
+
+    cat >"$dir/env" <<END
+export SLURM_CONF=$SLURM_CONF
+export TESTBED_SSH_HOST=127.0.0.1 TESTBED_SSH_PORT=$ssh_port
+export TESTBED_SSH_USER=${users[0]} TESTBED_SSH_USER2=${users[1]}
+export TESTBED_SSH_KEY=$dir/ssh/id_ed25519 TESTBED_SSH_KNOWN_HOSTS=$dir/ssh/known_hosts
+export TESTBED_SSH_CONFIG=$dir/ssh/config
+END
+    echo "Slurm is up. Try: ssh -F $dir/ssh/config dgx sinfo"
+}
+
+down() {
+    stop sshd
+    if alive slurmctld && alive slurmd; then
+        squeue -h -o %F | sort -u | xargs -r scancel || true
+        retry queue_empty || echo "slurm.sh: some jobs did not end" >&2
+    fi
+    for daemon in slurmd slurmctld munged; do stop "$daemon"; done
+}
+
+((EUID == 0)) || die "run it as root"
+case ${1:-} in
+up | down)
+    dir=$(realpath -m "${2:?usage: slurm.sh $1 DIR}")
+    [[ $dir =~ ^/[A-Za-z0-9._/-]{1,80}$ ]] || die "DIR must be at most 80 letters, digits and ._/-"
+    export SLURM_CONF=$dir/etc/slurm.conf
+    "$1"
+    ;;
+*) die "usage: slurm.sh up DIR | down DIR" ;;
+esac

@@ -1,0 +1,83 @@
+//! One token, one `tolvo serve` and both beds, with the example configuration pointed at them.
+
+use std::fs;
+
+use futures::future::join_all;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tolvo_store::PrivateServer;
+use tolvo_tests::{Api, Program, Site, shell};
+
+use crate::{
+    kubernetes_bed::{IMAGE, kubectl, new_namespace},
+    slurm_bed::{SSH_PORT, admin, native_id, native_jobs, share_the_bed, ssh_settings, trust_host},
+};
+
+/// The example from its `[store]` section on, with the beds' addresses and their few real CPUs.
+fn example(store: &std::path::Path, namespace: &str) -> String {
+    let example = include_str!("../../examples/tolvo.toml");
+    let ssh = example.lines().find_map(|line| line.strip_prefix("ssh = ")).unwrap();
+    example[example.find("[store]").unwrap()..]
+        .replace("redis://127.0.0.1:6379", &format!("unix://{}/redis.sock", store.display()))
+        .replace(ssh, &ssh_settings(SSH_PORT))
+        .replace("alovelace", "alice0")
+        .replace("\"vision-ns\", queue = \"vision-ns-user-queue\"", &format!("'{namespace}'"))
+        .replace("cpus_per_node = 90", "cpus_per_node = 1")
+}
+
+async fn newest_job(api: &Api) -> Value {
+    api.get("jobs?limit=1").await.expect(200)["items"][0].take()
+}
+
+#[tokio::test]
+async fn hardware_alone_decides_where_a_job_runs() {
+    let (_turn, store) = (share_the_bed().await, tempfile::tempdir().unwrap());
+    let _redis = PrivateServer::start(store.path()).await.unwrap();
+    let (namespace, kubeconfig) = new_namespace().await;
+    let site = Site::with_configuration(&example(store.path(), &namespace));
+    trust_host(&site, SSH_PORT, "host_key.pub");
+    fs::copy(kubeconfig, site.folder().join("eks.kubeconfig")).unwrap();
+    let tolvo = Program::new(env!("CARGO_BIN_EXE_tolvo-under-test"), &site).logged_in(&site, "ada");
+    let (gateway, api) = (tolvo.serve(&site).await, site.api("ada"));
+
+    let gaudi = tolvo.run(&["run", "--accelerator", "gaudi:8", "--image", IMAGE, "--", "hl-smi"]).await;
+    assert!(gaudi.expect(0).contains("AIP 7") && gaudi.stderr.contains("eks/gaudi"), "{gaudi:?}");
+    let limits =
+        kubectl(&namespace, "get pods -o jsonpath={.items[0].spec.containers[0].resources.limits}", "").await;
+    assert_eq!(
+        serde_json::from_str::<Value>(&limits).unwrap(),
+        json!({"habana.ai/gaudi": "8", "hugepages-2Mi": "42000Mi", "vpc.amazonaws.com/efa": "4", "cpu": "1", "memory": "690Gi"})
+    );
+
+    let script = "trap 'echo last; exit 0' USR1; id -un; sleep 300 & wait";
+    let mut slice = tolvo.spawn(&["run", "--accelerator", "1g.10gb", "--", "sh", "-c", script]);
+    assert_eq!(slice.next_line().await, "alice0\n");
+    let job = newest_job(&api).await;
+    let id = job["id"].as_str().unwrap();
+    let native = native_id(&api, id).await;
+    let listed = admin(&format!("squeue -h -j {native} -o '%T %u %a %P %b'")).await;
+    assert_eq!(
+        (&job["state"], listed.as_str()),
+        (&json!("running"), "RUNNING alice0 vision prod10 gres:gpu:1g.10gb:1")
+    );
+
+    gateway.signal(Signal::KILL);
+    gateway.finish().await;
+    admin(&format!("scancel --batch --signal=USR1 {native}")).await;
+    let _gateway = tolvo.serve(&site).await;
+    assert_eq!(slice.finish().await.expect(0), "last\n");
+    assert_eq!((api.whole_text(id).await.as_str(), native_jobs(id).await), ("alice0\nlast\n", 1));
+
+    let fpga = json!({"command": ["true"], "resources": {"accelerator": {"kind": "fpga"}}});
+    let refusal = api.post_job(&fpga).await.problem(422, "cannot_run")["detail"].to_string();
+    assert!(refusal.contains("gaudi1:8 on eks") && refusal.contains("1g.10gb:10 on dgx"), "{refusal}");
+    tolvo.run(&["run", "--", "sh", "-c", "exit 3"]).await.expect(3);
+    let failed = newest_job(&api).await;
+    assert_eq!((&failed["state"], &failed["exit_code"]), (&json!("failed"), &json!(3)));
+
+    let spec = shell("echo ran");
+    let replies = join_all((0..20).map(|_| api.post_job_once("once", &spec))).await;
+    let id = newest_job(&api).await["id"].as_str().unwrap().to_owned();
+    assert!(replies.iter().all(|reply| reply.status < 300 && reply.text().contains(&id)));
+    assert_eq!((api.whole_text(&id).await.as_str(), native_jobs(&id).await), ("ran\n", 1));
+}

@@ -1,0 +1,147 @@
+//! Faults between the engine and a real adapter.
+
+use std::{
+    collections::BTreeSet,
+    future::pending,
+    sync::{Arc, Mutex},
+};
+
+use tokio::{sync::Notify, time::timeout};
+use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, async_trait};
+use tolvo_model::{Access, Attempt, AttemptName, Delivery, Inventory, Observation, Timestamp};
+
+use crate::DEADLINE;
+
+/// A halt never ends. Stopping the gateway then leaves store and cluster as a kill there would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    HaltBeforePrepare,
+    HaltAfterPrepare,
+    HaltBeforeSubmit,
+    HaltAfterSubmit,
+    LoseRequest,
+    LoseReply,
+    /// As when a stalled replica wakes and sends what another has sent already.
+    SendTwice,
+}
+
+/// Strikes once, and lets a test act through the adapter itself.
+#[derive(Clone, Default)]
+pub struct Faults(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    armed: Mutex<Option<Fault>>,
+    struck: Notify,
+    backend: Mutex<Option<Arc<dyn Backend>>>,
+    last_launch: Mutex<Option<Launch>>,
+}
+
+impl Faults {
+    pub fn armed_with(fault: Fault) -> Self {
+        Self(Arc::new(State { armed: Mutex::new(Some(fault)), ..State::default() }))
+    }
+
+    pub async fn until_struck(&self) {
+        timeout(DEADLINE, self.0.struck.notified()).await.unwrap();
+    }
+
+    pub fn backend(&self) -> Arc<dyn Backend> {
+        self.0.backend.lock().unwrap().clone().unwrap()
+    }
+
+    pub fn last_launch(&self) -> Launch {
+        self.0.last_launch.lock().unwrap().clone().unwrap()
+    }
+
+    pub(crate) fn around(&self, inner: Arc<dyn Backend>) -> Arc<dyn Backend> {
+        *self.0.backend.lock().unwrap() = Some(inner.clone());
+        Arc::new(Faulty { inner, state: self.0.clone() })
+    }
+}
+
+struct Faulty {
+    inner: Arc<dyn Backend>,
+    state: Arc<State>,
+}
+
+impl Faulty {
+    fn strikes(&self, fault: Fault) -> bool {
+        let is_armed = self.state.armed.lock().unwrap().take_if(|armed| *armed == fault).is_some();
+        if is_armed {
+            self.state.struck.notify_one();
+        }
+        is_armed
+    }
+
+    async fn halt_if(&self, fault: Fault) {
+        if self.strikes(fault) {
+            pending().await
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Faulty {
+    async fn prepare(&self, launch: &Launch) -> Result<(), ClusterError> {
+        *self.state.last_launch.lock().unwrap() = Some(launch.clone());
+        self.halt_if(Fault::HaltBeforePrepare).await;
+        self.inner.prepare(launch).await?;
+        self.halt_if(Fault::HaltAfterPrepare).await;
+        Ok(())
+    }
+
+    async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<Delivery> {
+        let unknown = vec![Delivery::Unknown("the connection broke".to_owned()); launches.len()];
+        self.halt_if(Fault::HaltBeforeSubmit).await;
+        if self.strikes(Fault::LoseRequest) {
+            return unknown;
+        }
+        let deliveries = match self.strikes(Fault::SendTwice) {
+            true => {
+                tokio::join!(self.inner.submit(launches, expires_at), self.inner.submit(launches, expires_at))
+                    .1
+            }
+            false => self.inner.submit(launches, expires_at).await,
+        };
+        self.halt_if(Fault::HaltAfterSubmit).await;
+        if self.strikes(Fault::LoseReply) { unknown } else { deliveries }
+    }
+
+    async fn inventory(&self, previous: Option<&Inventory>) -> Result<Inventory, ClusterError> {
+        self.inner.inventory(previous).await
+    }
+
+    fn render(&self, launch: &Launch) -> String {
+        self.inner.render(launch)
+    }
+
+    async fn observe(&self, attempts: &[&Attempt]) -> Vec<Observation> {
+        self.inner.observe(attempts).await
+    }
+
+    async fn read_logs(&self, requests: &[LogRequest<'_>]) -> Vec<Result<LogRead, ClusterError>> {
+        self.inner.read_logs(requests).await
+    }
+
+    async fn cancel(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
+        self.inner.cancel(attempts).await
+    }
+
+    async fn clean(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
+        self.inner.clean(attempts).await
+    }
+
+    async fn sweep(
+        &self,
+        access: &Access,
+        known: &BTreeSet<AttemptName>,
+        cutoff: Timestamp,
+    ) -> Result<(), ClusterError> {
+        self.inner.sweep(access, known, cutoff).await
+    }
+
+    fn hints(&self) -> &Hints {
+        self.inner.hints()
+    }
+}

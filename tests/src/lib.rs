@@ -1,0 +1,35 @@
+//! What the tests share: a gateway in a temporary folder, plain HTTP to it, and the conformance suite.
+
+mod api;
+pub mod conformance;
+mod faults;
+mod program;
+mod site;
+
+use std::time::Duration;
+
+pub use api::{Api, Reply, merged, shell};
+pub use faults::{Fault, Faults};
+pub use program::{Finished, Program, Running};
+pub use site::{Site, free_port};
+use tokio::time::{Instant, sleep};
+
+/// Tests assert order and never speed. This only ends one that would hang.
+pub const DEADLINE: Duration = Duration::from_secs(150);
+
+/// Asks until `check` gives `Ok`. Its last `Err` is what a failure shows.
+pub async fn eventually<T, E: std::fmt::Debug>(mut check: impl AsyncFnMut() -> Result<T, E>) -> T {
+    let deadline = Instant::now() + DEADLINE;
+    loop {
+        match check().await {
+            Ok(value) => return value,
+            Err(last) => assert!(Instant::now() < deadline, "gave up waiting; last saw {last:#?}"),
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// `Ok` if `value` passes, for use with [`eventually`].
+pub fn when<T>(value: T, passes: impl FnOnce(&T) -> bool) -> Result<T, T> {
+    if passes(&value) { Ok(value) } else { Err(value) }
+}

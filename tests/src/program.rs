@@ -1,0 +1,110 @@
+//! The `tolvo` program, run as a user runs it.
+
+use std::{path::PathBuf, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+    time::timeout,
+};
+
+use crate::{DEADLINE, Site, eventually};
+
+pub struct Program {
+    path: PathBuf,
+    environment: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn expect(&self, code: i32) -> String {
+        assert_eq!(self.code, Some(code), "{}", self.stderr);
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+}
+
+/// It is killed when dropped.
+pub struct Running(Child);
+
+impl Program {
+    /// With its home in the site's folder, and no login.
+    pub fn new(path: &str, site: &Site) -> Self {
+        let home = site.folder().display().to_string();
+        Self {
+            path: path.into(),
+            environment: vec![("HOME", home), ("PATH", std::env::var("PATH").unwrap())],
+        }
+    }
+
+    pub fn with(mut self, name: &'static str, value: &str) -> Self {
+        self.environment.push((name, value.to_owned()));
+        self
+    }
+
+    pub fn logged_in(self, site: &Site, user: &str) -> Self {
+        self.with("TOLVO_URL", &site.url).with("TOLVO_TOKEN", &site.api(user).token.unwrap())
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.path);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(self.environment.clone())
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        command
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Running {
+        Running(self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+    }
+
+    pub async fn run(&self, arguments: &[&str]) -> Finished {
+        self.spawn(arguments).finish().await
+    }
+
+    /// Returns once the gateway is ready.
+    pub async fn serve(&self, site: &Site) -> Running {
+        let mut command = self.command(&["serve", "--config", site.config_file().to_str().unwrap()]);
+        let running = Running(command.env("TOLVO_LOG", "error").spawn().unwrap());
+        let ready = async || {
+            site.api("ada").request(reqwest::Method::GET, "/readyz").send().await?.error_for_status()
+        };
+        eventually(ready).await;
+        running
+    }
+}
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.0.id().unwrap().try_into().unwrap()).unwrap(), signal).unwrap();
+    }
+
+    /// It must print nothing more until the test lets it.
+    pub async fn next_line(&mut self) -> String {
+        let mut line = String::new();
+        timeout(DEADLINE, BufReader::new(self.0.stdout.as_mut().unwrap()).read_line(&mut line))
+            .await
+            .unwrap()
+            .unwrap();
+        line
+    }
+
+    pub async fn finish(self) -> Finished {
+        let output = timeout(DEADLINE, self.0.wait_with_output()).await.unwrap().unwrap();
+        Finished {
+            code: output.status.code(),
+            stdout: output.stdout,
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+}

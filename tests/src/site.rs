@@ -1,0 +1,99 @@
+use std::{
+    fs,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering},
+    },
+};
+
+use tempfile::TempDir;
+use tolvo_auth::SigningKey;
+use tolvo_gateway::{Config, Gateway};
+use tolvo_model::Timespan;
+
+use crate::{Api, Faults};
+
+/// Below the range that outgoing connections use, so that it is still free after a restart.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(rand::random_range(20_000..30_000)));
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// A gateway's configuration and data. The project `vision` has the admin `ada`, the member `mel`
+/// and the viewer `vic`; `oz` is the admin of `other`.
+pub struct Site {
+    folder: TempDir,
+    pub url: String,
+}
+
+impl Site {
+    /// `grants` is the inside of the project's `clusters` table.
+    pub fn new(sections: &str, grants: &str) -> Self {
+        let site = Self::with_configuration("");
+        site.configure(sections, grants);
+        site
+    }
+
+    pub fn configure(&self, sections: &str, grants: &str) {
+        self.write(&format!(
+            "{sections}
+             [projects.vision]
+             members = {{ ada = 'admin', mel = 'member', vic = 'viewer' }}
+             clusters = {{ {grants} }}
+             [projects.other]
+             members = {{ oz = 'admin' }}"
+        ));
+    }
+
+    /// Everything but the `[server]` section.
+    pub fn with_configuration(sections: &str) -> Self {
+        let site =
+            Self { folder: tempfile::tempdir().unwrap(), url: format!("http://127.0.0.1:{}", free_port()) };
+        site.write(sections);
+        site
+    }
+
+    fn write(&self, sections: &str) {
+        let listen = self.url.trim_start_matches("http://");
+        fs::write(
+            self.config_file(),
+            format!("[server]\nlisten = '{listen}'\ndata_dir = 'data'\n{sections}"),
+        )
+        .unwrap();
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.folder().join("tolvo.toml")
+    }
+
+    pub fn config(&self) -> Config {
+        Config::load(&self.config_file()).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The real gateway, in this process.
+    pub async fn start(&self) -> Gateway {
+        Gateway::start(self.config()).await.unwrap()
+    }
+
+    pub async fn start_with(&self, faults: &Faults) -> Gateway {
+        Gateway::start_with(self.config(), |backend| faults.around(backend)).await.unwrap()
+    }
+
+    pub fn token(&self, user: &str, lifetime: Timespan) -> String {
+        SigningKey::load_or_create(&self.config().key_file)
+            .unwrap()
+            .issue(&user.parse().unwrap(), lifetime)
+            .unwrap()
+    }
+
+    pub fn api(&self, user: &str) -> Api {
+        Api::new(&self.url, Some(self.token(user, Timespan::from_secs(3600))))
+    }
+}

@@ -1,0 +1,155 @@
+//! The `tolvo` program.
+
+use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tolvo_tests::{Program, Site};
+
+use crate::{CLUSTER, anonymous, site, waiting_for};
+
+fn tolvo(site: &Site) -> Program {
+    anonymous(site).logged_in(site, "ada")
+}
+
+#[tokio::test]
+async fn run_prints_the_jobs_bytes_alone_and_exits_as_it_does() {
+    let site = site();
+    let (_gateway, tolvo) = (site.start().await, tolvo(&site));
+    let run = tolvo.run(&["run", "--accelerator", "fpga", "--", "sh", "-c", r"printf 'a\377'; exit 3"]).await;
+    assert_eq!((run.code, &run.stdout[..]), (Some(3), &b"a\xff"[..]));
+    assert!(run.stderr.contains("failed on here/board"), "{}", run.stderr);
+    assert_eq!(tolvo.run(&["run", "--", "echo", "hi"]).await.expect(0), "hi\n");
+    tolvo
+        .run(&["run", "--time", "3s", "--", "sh", "-c", "trap 'exit 0' TERM; sleep 60 & wait"])
+        .await
+        .expect(125);
+
+    let refused = tolvo.run(&["run", "--accelerator", "gaudi:8", "--", "true"]).await;
+    assert!(refused.expect(125).is_empty() && refused.stderr.contains("On offer"), "{}", refused.stderr);
+}
+
+#[tokio::test]
+async fn commands_chain_and_print_tables_or_the_apis_json() {
+    let site = site();
+    let (_gateway, tolvo) = (site.start().await, tolvo(&site));
+    let submit =
+        ["submit", "--name", "a\u{1b}[2Jb", "--label", "k=v", "--idempotency-key", "once", "--", "seq", "3"];
+    let printed = tolvo.run(&submit).await.expect(0);
+    let id = printed.trim_end();
+    assert_eq!(tolvo.run(&submit).await.expect(0), printed);
+    assert_eq!(tolvo.run(&["logs", "-f", id]).await.expect(0), "1\n2\n3\n");
+    assert_eq!(tolvo.run(&["wait", id]).await.expect(0), "");
+    assert_eq!(tolvo.run(&["logs", "--tail", "1", id]).await.expect(0), "3\n");
+
+    for command in [&["ls", "--state", "succeeded,failed", "--label", "k=v"][..], &["show", id]] {
+        let table = tolvo.run(command).await.expect(0);
+        assert!(table.contains(id) && table.contains("here/cpu") && !table.contains('\u{1b}'), "{table}");
+    }
+    assert!(tolvo.run(&["clusters"]).await.expect(0).contains("fpga:arria10:1"));
+    assert!(tolvo.run(&["cancel", id]).await.stderr.contains("had already succeeded"));
+
+    site.api("ada").until(id, |job| job["state"] == "succeeded").await;
+    for (command, pointer, expected) in [
+        (&["show", id][..], "/id", id),
+        (&["wait", id], "/state", "succeeded"),
+        (&["cancel", id], "/id", id),
+        (&["logs", id], "/text", "1\n2\n3\n"),
+        (&["ls"], "/items/0/id", id),
+        (&["clusters"], "/items/0/name", "here"),
+    ] {
+        let document: Value =
+            serde_json::from_str(&tolvo.run(&[command, &["--json"]].concat()).await.expect(0)).unwrap();
+        assert_eq!(document.pointer(pointer).unwrap(), expected, "{command:?}");
+    }
+    assert!(tolvo.run(&["completions", "bash"]).await.expect(0).contains("--accelerator"));
+}
+
+#[tokio::test]
+async fn ctrl_c_detaches_unless_asked_to_cancel() {
+    let site = site();
+    let (_gateway, tolvo, api) = (site.start().await, tolvo(&site), site.api("ada"));
+    for (flags, is_cancelled) in [(&["run"][..], false), (&["run", "--cancel-on-exit"], true)] {
+        let mut run =
+            tolvo.spawn(&[flags, &["--", "sh", "-c", "echo $TOLVO_JOB_ID; exec sleep 300"]].concat());
+        let id = run.next_line().await.trim_end().to_owned();
+        run.signal(Signal::INT);
+        let run = run.finish().await;
+        run.expect(130);
+        assert_eq!(run.stderr.contains(&format!("tolvo logs -f {id}")), !is_cancelled, "{}", run.stderr);
+        assert_eq!(api.job(&id).await["cancel_requested"], is_cancelled);
+        tolvo.run(&["cancel", &id]).await.expect(0);
+        tolvo.run(&["wait", &id]).await.expect(125);
+    }
+}
+
+#[tokio::test]
+async fn a_run_outlives_a_kill_of_the_gateway_and_its_private_redis() {
+    let site = site();
+    let (tolvo, gate) = (tolvo(&site), site.folder().join("gate"));
+    let gateway = tolvo.serve(&site).await;
+    let mut run =
+        tolvo.spawn(&["run", "--", "sh", "-c", &format!("echo before; {}; echo after", waiting_for(&gate))]);
+    assert_eq!(run.next_line().await, "before\n");
+    gateway.signal(Signal::KILL);
+    gateway.finish().await;
+    fs::write(gate, "").unwrap();
+
+    let gateway = tolvo.serve(&site).await;
+    assert_eq!(run.finish().await.expect(0), "after\n");
+    gateway.signal(Signal::TERM);
+    gateway.finish().await.expect(0);
+}
+
+#[tokio::test]
+async fn a_log_over_the_limit_keeps_its_mark_off_stdout() {
+    let site = Site::new(&format!("[store]\nlog_limit = '64Ki'\n{CLUSTER}"), "here = {}");
+    let (_gateway, tolvo) = (site.start().await, tolvo(&site));
+    let id = tolvo.run(&["submit", "--", "seq", "200000"]).await.expect(0);
+    site.api("ada").whole_log(id.trim_end()).await;
+    let logs = tolvo.run(&["logs", id.trim_end()]).await;
+    let printed = logs.expect(0);
+    assert!(printed.starts_with("1\n") && printed.ends_with("\n200000\n") && !printed.contains("tolvo"));
+    assert!(logs.stderr.contains("bytes were dropped"));
+}
+
+#[tokio::test]
+async fn a_login_is_saved_privately_and_for_its_own_gateway_only() {
+    let site = site();
+    let (_gateway, tolvo) = (site.start().await, anonymous(&site));
+    assert!(tolvo.run(&["ls"]).await.stderr.contains("tolvo login"));
+    tolvo.run(&["login", &site.url, "--token", "wrong"]).await.expect(1);
+
+    let token = tolvo
+        .run(&["admin", "token", "--config", site.config_file().to_str().unwrap(), "--user", "mel"])
+        .await
+        .expect(0);
+    assert_eq!(token.lines().count(), 1);
+    tolvo.run(&["login", &site.url, "--token", &token]).await.expect(0);
+    assert_eq!(
+        fs::metadata(site.folder().join(".config/tolvo/logins.json")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    tolvo.run(&["ls"]).await.expect(0);
+
+    let elsewhere = anonymous(&site).with("TOLVO_URL", &crate::site().url).run(&["ls"]).await;
+    assert!(elsewhere.stderr.contains("there is no token for"), "{}", elsewhere.stderr);
+    let as_oz = anonymous(&site).with("TOLVO_TOKEN", &site.api("oz").token.unwrap());
+    assert!(as_oz.run(&["ls", "--project", "vision"]).await.stderr.contains("oz is in no project"));
+    as_oz.run(&["ls"]).await.expect(0);
+}
+
+#[tokio::test]
+async fn a_bad_configuration_is_named_before_any_port_opens() {
+    let site = Site::new("[store]\nurll = 'x'", "");
+    let file = site.config_file().display().to_string();
+    let serve = anonymous(&site).run(&["serve", "--config", &file]).await;
+    serve.expect(1);
+    assert!(
+        serve.stderr.contains(&file) && serve.stderr.contains("store.urll: unknown key; did you mean `url`?")
+    );
+    assert!(
+        TcpStream::connect(site.url.trim_start_matches("http://")).is_err()
+            && !site.folder().join("data").exists()
+    );
+}

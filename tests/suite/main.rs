@@ -1,0 +1,29 @@
+//! Every test that needs no root: a real gateway and a real Redis, with `local` clusters.
+
+mod access;
+mod cli;
+mod local;
+mod outages;
+mod rest;
+mod simulation;
+
+use tolvo_tests::{Program, Site, shell};
+
+const CLUSTER: &str = "
+    [clusters.here]
+    kind = 'local'
+    pools.cpu = { cpus_per_node = 64 }
+    pools.board = { accelerator = { kind = 'fpga', model = 'arria10' } }";
+
+fn site() -> Site {
+    Site::new(CLUSTER, "here = {}")
+}
+
+fn anonymous(site: &Site) -> Program {
+    Program::new(env!("CARGO_BIN_EXE_tolvo-under-test"), site)
+}
+
+/// A script that goes on only once the test has made the file that `gate` names.
+fn waiting_for(gate: &std::path::Path) -> String {
+    format!("for _ in $(seq 3000); do [ -e '{}' ] && break; sleep 0.05; done", gate.display())
+}

@@ -1,0 +1,87 @@
+//! The gateway's behaviour while Redis or a cluster is away.
+
+use std::fs;
+
+use serde_json::json;
+use tokio::net::TcpListener;
+use tolvo_store::PrivateServer;
+use tolvo_tests::{Site, eventually, free_port, merged, when};
+
+use crate::{CLUSTER, shell, waiting_for};
+
+/// A Slurm cluster whose login host is a port on loopback.
+fn beside_a_login_host(port: u16) -> Site {
+    let dgx = format!(
+        "[clusters.dgx]\nkind = 'slurm'\nssh = {{ host = '127.0.0.1', port = {port}, user = 'gateway' }}"
+    );
+    Site::new(&format!("{CLUSTER}\n{dgx}"), "here = {}, dgx = { shared_user = 'vision' }")
+}
+
+#[tokio::test]
+async fn a_cluster_that_was_never_seen_gives_503_and_stops_nothing_else() {
+    let site = beside_a_login_host(free_port());
+    let (_gateway, api) = (site.start().await, site.api("ada"));
+    let reply =
+        api.post_job(&merged(&shell("true"), &json!({"resources": {"accelerator": "1g.10gb"}}))).await;
+    let detail = reply.problem(503, "cluster_unseen")["detail"].to_string();
+    assert!(detail.contains("cluster dgx") && reply.headers.contains_key("retry-after"), "{detail}");
+    assert!(api.until_health("dgx", "unreachable").await["error"].as_str().unwrap().contains("refused"));
+    api.until_state(&api.submit(&shell("true")).await, "succeeded").await;
+    api.get("/readyz").await.expect(200);
+}
+
+#[tokio::test]
+async fn a_login_host_that_hangs_is_given_up_on_and_delays_no_other_cluster() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let site = beside_a_login_host(silent.local_addr().unwrap().port());
+    let (_gateway, api) = (site.start().await, site.api("ada"));
+    let _held_open = silent.accept().await.unwrap();
+    api.until_state(&api.submit(&shell("true")).await, "succeeded").await;
+    assert!(api.until_health("dgx", "unreachable").await["error"].as_str().unwrap().contains("timed out"));
+}
+
+#[tokio::test]
+async fn while_redis_is_away_requests_get_503_and_jobs_go_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let redis = PrivateServer::start(folder.path()).await.unwrap();
+    let site = Site::new(
+        &format!("[store]\nurl = 'unix://{}/redis.sock'\n{CLUSTER}", folder.path().display()),
+        "here = {}",
+    );
+    let (_gateway, api, gate) = (site.start().await, site.api("ada"), site.folder().join("gate"));
+    let ended = site.folder().join("ended");
+    let id = api
+        .submit(&shell(&format!(
+            "echo before; {}; echo during; touch {}",
+            waiting_for(&gate),
+            ended.display()
+        )))
+        .await;
+    api.until_logged(&id, "before").await;
+
+    redis.stop().await;
+    api.post_job_once("key", &shell("true")).await.problem(503, "store_unavailable");
+    api.get("/readyz").await.problem(503, "store_unavailable");
+    api.get("/healthz").await.expect(200);
+    fs::write(gate, "").unwrap();
+    eventually(async || fs::metadata(&ended)).await;
+
+    let _redis = PrivateServer::start(folder.path()).await.unwrap();
+    eventually(async || when(api.get("/readyz").await.status, |status| *status == 200)).await;
+    api.until_state(&id, "succeeded").await;
+    assert_eq!(api.whole_text(&id).await, "before\nduring\n");
+    api.post_job_once("key", &shell("true")).await.expect(201);
+}
+
+#[tokio::test]
+async fn a_job_is_followed_to_its_end_after_its_grant_is_removed() {
+    let site = crate::site();
+    let (gateway, api, gate) = (site.start().await, site.api("ada"), site.folder().join("gate"));
+    let id = api.submit(&shell(&waiting_for(&gate))).await;
+    api.until_state(&id, "running").await;
+    gateway.stop().await;
+    site.configure(CLUSTER, "");
+    let _gateway = site.start().await;
+    fs::write(gate, "").unwrap();
+    api.until_state(&id, "succeeded").await;
+}

@@ -1,0 +1,260 @@
+//! Two replicas that both believe they lead, and the checks on all that they store.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use tolvo_model::{
+    Access, Assignment, AttemptName, Change, ClusterKind, ClusterStatus, Decision, Delivery, Entry, Fact,
+    Grant, Inventory, JobId, JobSpec, Observation, Outcome, Poll, Pool, Progress, Project, Site, State, Step,
+    Task, Timestamp, WrapUp,
+};
+use tolvo_routing::{Reach, Route};
+
+use super::{Guard, cluster::Cluster};
+
+const JOBS: usize = 4;
+const STORMY_STEPS: u32 = 1200;
+const CALM_STEPS: u32 = 20_000;
+
+/// The next thing that one of a replica's loops will do, on a record that it read earlier.
+enum Work {
+    Store(Change),
+    /// Store a decision to send, and only then send.
+    StoreThenSubmit(Change),
+    Submit(AttemptName, Timestamp),
+    Poll(Task),
+    /// Only the checks know that this came of a failed poll.
+    StoreFailedPoll(Change),
+    Cancel(AttemptName),
+    Clean(AttemptName),
+}
+
+struct Pending {
+    /// `None` for a request that is still on the network after its replica died.
+    replica: Option<u8>,
+    job: usize,
+    due: Timestamp,
+    work: Work,
+}
+
+pub struct World {
+    random: StdRng,
+    without: Option<Guard>,
+    is_stormy: bool,
+    now: Timestamp,
+    records: Vec<Progress>,
+    /// For each job, the starts that it had made when its record became final.
+    starts_at_end: BTreeMap<usize, u32>,
+    pending: Vec<Pending>,
+    cluster: Cluster,
+    assignment: Box<Assignment>,
+}
+
+fn routed() -> Box<Assignment> {
+    let name = || "dgx".parse().unwrap();
+    let grant = Grant { entry: Entry::Shared(Access::Gateway), pools: None };
+    let project = Project { grants: [(name(), grant)].into(), ..Project::default() };
+    let site = Site { kind: ClusterKind::Slurm, description: None, labels: [].into(), allowed: [].into() };
+    let inventory = Some(Inventory { pools: vec![Pool::new("cpu".parse().unwrap())] });
+    let fleet = [(name(), ClusterStatus { inventory, ..ClusterStatus::default() })].into();
+    let reach = Reach { project: &project, sites: &[(name(), site)].into(), fleet: &fleet };
+    let Route::Place { assignment, .. } = reach.route(&JobSpec::default(), &"ada".parse().unwrap()) else {
+        panic!()
+    };
+    assignment
+}
+
+impl World {
+    pub fn new(seed: u64, without: Option<Guard>) -> Self {
+        Self {
+            random: StdRng::seed_from_u64(seed),
+            without,
+            is_stormy: true,
+            now: Timestamp::UNIX_EPOCH,
+            records: vec![Progress::accepted(); JOBS],
+            starts_at_end: BTreeMap::new(),
+            pending: Vec::new(),
+            cluster: Cluster::new(JOBS, without),
+            assignment: routed(),
+        }
+    }
+
+    /// Gives the first promise that was broken.
+    pub fn run(mut self) -> Result<(), String> {
+        (0..STORMY_STEPS).try_for_each(|_| self.step())?;
+        (self.is_stormy, self.cluster.is_down) = (false, false);
+        for _ in 0..CALM_STEPS {
+            self.step()?;
+            let is_done = |record: &Progress| {
+                record.state().is_final() && record.attempts().all(|(_, it)| it.wrap_up == WrapUp::Done)
+            };
+            if self.pending.is_empty() && self.records.iter().all(is_done) {
+                return Ok(());
+            }
+        }
+        Err(format!("a job never ended: {:#?}", self.records))
+    }
+
+    fn fault(&mut self, chance: f64) -> bool {
+        self.is_stormy && self.random.random_bool(chance)
+    }
+
+    fn step(&mut self) -> Result<(), String> {
+        self.now += Duration::from_millis(self.random.random_range(0..1500));
+        let (job, replica) = (self.random.random_range(0..JOBS), self.random.random_range(0..2));
+        self.cluster.is_down ^= self.fault(if self.cluster.is_down { 0.03 } else { 0.01 });
+        if self.fault(0.002) {
+            self.store(job, &Change::Cancel)?;
+        }
+        if self.fault(0.02) {
+            self.crash(replica);
+        }
+        if self.random.random_bool(0.05) {
+            self.cluster.tick(&mut self.random, self.now);
+        }
+        if let Some(work) = self.read(job) {
+            self.schedule(Some(replica), job, work);
+        }
+        for Pending { replica, job, work, .. } in
+            self.pending.extract_if(.., |it| it.due <= self.now).collect::<Vec<_>>()
+        {
+            if let (Some(next), Some(_)) = (self.perform(job, work)?, replica) {
+                self.schedule(replica, job, next);
+            }
+        }
+        self.check_runs()
+    }
+
+    fn crash(&mut self, replica: u8) {
+        self.pending.retain_mut(|it| {
+            it.replica.take_if(|it| *it == replica).is_none() || matches!(it.work, Work::Submit(..))
+        });
+    }
+
+    /// Now and then a replica stalls for up to ten minutes.
+    fn schedule(&mut self, replica: Option<u8>, job: usize, work: Work) {
+        let longest = if self.fault(0.1) { 600_000 } else { 2000 };
+        let due = self.now + Duration::from_millis(self.random.random_range(0..longest));
+        self.pending.push(Pending { replica, job, due, work });
+    }
+
+    /// What the record asks for, as the engine's loops work it out.
+    fn read(&mut self, job: usize) -> Option<Work> {
+        let task = &self.records[job].tasks[0];
+        if task.awaits_dispatch(self.now) {
+            return Some(Work::Store(task.change(Decision::Assign(self.assignment.clone()))));
+        }
+        let polls = task.live_attempt().is_some() && self.random.random_bool(0.5);
+        Some(match (task.next_step(self.now), task.attempts.last()) {
+            _ if polls => Work::Poll(task.clone()),
+            (Some(Step::Begin(_)), _) => {
+                let name = AttemptName::new(&JobId::new(self.now, 0), self.random.random());
+                Work::StoreThenSubmit(task.change(Decision::Begin(name)))
+            }
+            (Some(Step::Resend(_)), _) => Work::StoreThenSubmit(task.change(Decision::Resend)),
+            (Some(Step::Stop(attempt)), _) => Work::Cancel(attempt.name.clone()),
+            (None, Some(it)) if it.may_be_cleaned(Duration::ZERO, self.now) => Work::Clean(it.name.clone()),
+            (None, Some(it)) if it.ending().is_some() && it.wrap_up == WrapUp::CopyLog => {
+                Work::Store(it.change(Fact::LogCopied))
+            }
+            _ => return None,
+        })
+    }
+
+    fn perform(&mut self, job: usize, work: Work) -> Result<Option<Work>, String> {
+        let learn = |attempt, fact| Some(Work::Store(Change::Learned { attempt, fact }));
+        let (request_is_lost, reply_is_lost) = (self.cluster.is_down || self.fault(0.15), self.fault(0.15));
+        Ok(match work {
+            Work::Store(change) => self.store(job, &change).map(|_| None)?,
+            Work::StoreThenSubmit(change) => {
+                let is_confirmed = self.store(job, &change)? && !reply_is_lost;
+                let attempt = self.records[job].tasks[0].attempts.last().filter(|_| is_confirmed);
+                attempt.map(|attempt| Work::Submit(attempt.name.clone(), attempt.sends_expire_at))
+            }
+            Work::Submit(name, expires_at) => {
+                let delivery =
+                    (!request_is_lost).then(|| self.cluster.submit(job, &name, expires_at, self.now));
+                learn(
+                    name,
+                    Fact::Delivered(
+                        delivery.filter(|_| !reply_is_lost).unwrap_or(Delivery::Unknown(String::new())),
+                    ),
+                )
+            }
+            Work::Poll(task) => {
+                let observation = match request_is_lost {
+                    false => self.cluster.observe(&task.attempts[0].name, self.now),
+                    true if self.without != Some(Guard::FailedPollIsNoNews) => {
+                        Observation::NoNews(String::new())
+                    }
+                    true => Observation::Absent { trace: None, grace: Duration::from_secs(90) },
+                };
+                let change =
+                    task.change(Decision::Observe(Poll { observation, asked_at: self.now, last_news: None }));
+                Some(if request_is_lost { Work::StoreFailedPoll(change) } else { Work::Store(change) })
+            }
+            Work::StoreFailedPoll(change) => {
+                let before = self.records[job].state();
+                self.records[job] = self.applied(job, &change).unwrap_or_else(|| self.records[job].clone());
+                return if self.records[job].state() == before {
+                    Ok(None)
+                } else {
+                    Err("a failed poll changed a state".into())
+                };
+            }
+            Work::Cancel(_) | Work::Clean(_) if request_is_lost => None,
+            Work::Cancel(name) => {
+                self.cluster.cancel(&name);
+                learn(name, Fact::StopSent)
+            }
+            Work::Clean(name) => {
+                self.cluster.clean(&name);
+                learn(name, Fact::CleanedUp)
+            }
+        })
+    }
+
+    fn applied(&self, job: usize, change: &Change) -> Option<Progress> {
+        let record = &self.records[job];
+        match change {
+            Change::Decided { decision, .. } if self.without == Some(Guard::VersionCheck) => {
+                record.apply(&record.tasks[0].change(decision.clone()), self.now)
+            }
+            _ => record.apply(change, self.now),
+        }
+    }
+
+    /// Says whether the change held.
+    fn store(&mut self, job: usize, change: &Change) -> Result<bool, String> {
+        let Some(after) = self.applied(job, change) else { return Ok(false) };
+        let (was, is, truth) = (self.records[job].state(), after.state(), &self.cluster.truth[job]);
+        let was_requeued = (was, is) == (State::Running, State::Pending) && truth.requeues > 0;
+        if (is < was && !was_requeued) || (was.is_final() && is != was) {
+            return Err(format!("job {job} went back from {was} to {is}"));
+        }
+        if let Some(ending) = after.tasks[0].ending().filter(|_| !was.is_final()) {
+            let is_true = match ending.outcome {
+                Outcome::Cancelled => after.cancel_requested && !truth.is_running,
+                _ => ending.exit_code.is_some() && ending.exit_code == truth.exit_code,
+            };
+            if !is_true {
+                return Err(format!("job {job} ended wrongly: {ending:?}, but {truth:?}"));
+            }
+            self.starts_at_end.insert(job, truth.starts);
+        }
+        self.records[job] = after;
+        Ok(true)
+    }
+
+    fn check_runs(&self) -> Result<(), String> {
+        for (job, truth) in self.cluster.truth.iter().enumerate() {
+            if truth.starts > 1 + truth.requeues {
+                return Err(format!("job {job} ran twice"));
+            }
+            if self.starts_at_end.get(&job).is_some_and(|starts| truth.starts > *starts) {
+                return Err(format!("job {job} started after it was called {}", self.records[job].state()));
+            }
+        }
+        Ok(())
+    }
+}
