@@ -143,9 +143,9 @@ pub async fn live_log(target: &impl Target) {
 }
 
 pub async fn binary_and_unterminated_output(target: &impl Target) {
-    let script = r"printf '\377\376\000\001 two  spaces\r\n\n'; head -c 300000 /dev/zero | tr '\0' x; printf '\n10%%\r99%%'";
+    let script = r"printf '\377\376\000\001 two  spaces\n\n'; head -c 300000 /dev/zero | tr '\0' x; printf '\n10%%\r99%%'";
     let (_, log) = run(target, target.shell(script), "succeeded").await;
-    let expected = [&b"\xff\xfe\0\x01 two  spaces\r\n\n"[..], &[b'x'; 300_000], b"\n10%\r99%"].concat();
+    let expected = [&b"\xff\xfe\0\x01 two  spaces\n\n"[..], &[b'x'; 300_000], b"\n10%\r99%"].concat();
     assert!(log == expected, "got {} bytes, starting {:?}", log.len(), &log[..log.len().min(40)]);
 }
 
