@@ -134,6 +134,29 @@ async fn pod_security_rejects_the_job_in_its_own_words() {
 }
 
 #[tokio::test]
+async fn a_namespace_that_is_closed_to_us_rejects_the_job() {
+    let eks = Kubernetes::new().await;
+    let (_gateway, api) = (eks.site().start().await, eks.site().api("ada"));
+    eks.kubectl("delete rolebinding tolvo").await;
+    let job = api.until_failed(&start(&eks, &api, "true", json!({})).await, "rejected").await;
+    assert!(job["failure"]["message"].as_str().unwrap().contains("forbidden"), "{job:#}");
+}
+
+#[tokio::test]
+async fn a_cancel_that_comes_after_the_end_keeps_the_result_and_the_log() {
+    let (eks, faults) = (Kubernetes::new().await, Faults::armed_with(Fault::HaltAfterSubmit));
+    let (gateway, api) = (eks.site().start_with(&faults).await, eks.site().api("ada"));
+    let id = start(&eks, &api, "echo ran", json!({})).await;
+    faults.until_struck().await;
+    api.cancel(&id).await.expect(200);
+    gateway.stop().await;
+    eks.kubectl(&format!("wait job -l tolvo/job={id} --for=condition=Complete --timeout=120s")).await;
+    let _gateway = eks.site().start().await;
+    api.until_state(&id, "succeeded").await;
+    assert_eq!(api.whole_text(&id).await, "ran\n");
+}
+
+#[tokio::test]
 async fn a_pod_that_fills_its_disk_is_evicted_with_the_message() {
     let eks = Kubernetes::new().await;
     let (_gateway, api) = (eks.site().start().await, eks.site().api("ada"));

@@ -46,7 +46,7 @@ async fn pools_are_discovered_through_a_chatty_login_shell() {
 async fn each_member_runs_as_themselves_in_a_login_environment_and_is_billed_what_they_asked() {
     let slurm = Slurm::new().await;
     let _gateway = slurm.site().start().await;
-    let script = "echo $(id -un) $(basename $PWD) $FROM_PROFILE $SLURM_CPUS_ON_NODE $SLURM_MEM_PER_NODE";
+    let script = "echo $(id -un) $(basename $PWD) $FROM_PROFILE $SLURM_CPUS_ON_NODE $SLURM_MEM_PER_NODE $LC_ALL$SLURM_TIME_FORMAT";
     let resources = json!({"resources": {"cpus_per_task": 4, "memory": "24GB", "time": "29s"}});
     for (member, account) in [("ada", "alice0"), ("mel", "bob0")] {
         let api = slurm.site().api(member);
@@ -67,7 +67,7 @@ async fn exit_codes_and_kills_are_reported_as_they_were() {
         ("exit 200", 200),
         ("exit 97", 97),
         ("kill -SEGV $$", 139),
-        ("kill -9 $PPID", 137),
+        ("sleep 1; kill -9 0", 137),
     ] {
         jobs.push((api.submit(&shell(&format!("echo up; {script}"))).await, code));
     }
@@ -151,7 +151,7 @@ async fn a_job_that_slurm_has_forgotten_ends_by_its_own_record_or_is_lost() {
     let (gateway, api) = (slurm.site().start().await, slurm.site().api("ada"));
     let gate = format!("/tmp/tolvo-gate-{}", rand::random::<u64>());
     let mut ids = Vec::new();
-    for ending in ["echo done", "exit 3", "kill -9 $PPID"] {
+    for ending in ["echo done", "exit 3", "kill -9 0"] {
         let id = api.submit(&shell(&format!("until [ -e {gate} ]; do sleep 0.2; done; {ending}"))).await;
         api.until_state(&id, "running").await;
         ids.push(id);

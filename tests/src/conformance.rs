@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tolvo_backend::LogRequest;
-use tolvo_model::{Attempt, Decision, Delivery, NativePhase, Observation, Progress, State, Timestamp};
+use tolvo_model::{
+    Attempt, Decision, Delivery, NativePhase, Observation, Progress, Setback, State, Timestamp,
+};
 
 use crate::{Api, Fault, Faults, Site, eventually, merged, shell, when};
 
@@ -39,7 +41,7 @@ macro_rules! conformance_tests {
     ($target:expr) => {
         $crate::conformance_tests!($target;
             success, exit_3, a_missing_program, cancel_while_pending, cancel_while_running, live_log,
-            binary_and_unterminated_output, a_large_log, awkward_text, scripts, a_lost_request, a_lost_reply,
+            binary_and_unterminated_output, a_large_log, awkward_text, names_that_shells_use, scripts, a_lost_request, a_lost_reply,
             a_second_copy, a_copy_that_arrives_after_a_cancel, an_expired_request, clean_up,
             killed_before_prepare, killed_after_prepare, killed_before_submit, killed_after_submit,
             killed_in_mid_job
@@ -179,6 +181,18 @@ pub async fn awkward_text(target: &impl Target) {
     assert_eq!((text(log), &job["name"]), (expected, &json!(all)));
 }
 
+pub async fn names_that_shells_use(target: &impl Target) {
+    let names =
+        ["UID", "OPTIND", "RANDOM", "SHLVL", "GROUPS", "IFS", "BASH_ENV", "PS4", "tolvo_command", "_"];
+    let value = "BASH_VERSINFO[$(echo run >&2)0]";
+    let env: serde_json::Map<_, _> = names.iter().map(|name| ((*name).to_owned(), json!(value))).collect();
+    let log = text(run(target, target.spec(json!({"command": ["env"], "env": env})), "succeeded").await.1);
+    for name in names {
+        assert!(log.lines().any(|line| line == format!("{name}={value}")), "{name} is wrong in {log}");
+    }
+    assert!(!log.lines().any(|line| line == "run"));
+}
+
 pub async fn scripts(target: &impl Target) {
     let (_gateway, api) = (target.site().start().await, target.site().api("ada"));
     let with_shebang = api.submit(&target.spec(json!({"script": "#!/bin/cat\n$(not) 'run'\n"}))).await;
@@ -302,7 +316,7 @@ pub async fn an_expired_request(target: &impl Target) {
     let (faults, id) = stalled(target).await;
     let delivery =
         faults.backend().submit(&[faults.last_launch()], Timestamp::now() - Duration::from_secs(1)).await;
-    assert!(matches!(delivery[..], [Delivery::Deferred(_)]), "{delivery:?}");
+    assert!(matches!(delivery[..], [Delivery::NotTaken(Setback::Later(_))]), "{delivery:?}");
     assert_eq!(target.copies(&id).await, 0);
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::{sync::Notify, time::timeout};
 use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, async_trait};
-use tolvo_model::{Access, Attempt, AttemptName, Delivery, Inventory, Observation, Timestamp};
+use tolvo_model::{Access, Attempt, AttemptName, Delivery, Inventory, Observation, Setback, Timestamp};
 
 use crate::DEADLINE;
 
@@ -83,7 +83,7 @@ impl Faulty {
 
 #[async_trait]
 impl Backend for Faulty {
-    async fn prepare(&self, launch: &Launch) -> Result<(), ClusterError> {
+    async fn prepare(&self, launch: &Launch) -> Result<(), Setback> {
         *self.state.last_launch.lock().unwrap() = Some(launch.clone());
         self.halt_if(Fault::HaltBeforePrepare).await;
         self.inner.prepare(launch).await?;

@@ -8,7 +8,8 @@ use std::{collections::BTreeSet, time::Duration};
 pub use async_trait::async_trait;
 use tokio::sync::Notify;
 use tolvo_model::{
-    Access, Assignment, Attempt, AttemptName, Delivery, Inventory, Observation, Submission, Timestamp,
+    Access, Assignment, Attempt, AttemptName, Delivery, Inventory, Observation, Setback, Submission,
+    Timestamp,
 };
 
 /// A cluster could not do what was asked. The text is shown to its users.
@@ -26,7 +27,7 @@ pub trait Backend: Send + Sync {
     fn render(&self, launch: &Launch) -> String;
 
     /// Does what must precede the record of an attempt. Nothing can run because of it.
-    async fn prepare(&self, launch: &Launch) -> Result<(), ClusterError>;
+    async fn prepare(&self, launch: &Launch) -> Result<(), Setback>;
 
     /// Sends recorded attempts. However often one is sent, its command runs at most once,
     /// and no copy enters the cluster after `expires_at`.

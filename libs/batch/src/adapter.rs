@@ -10,7 +10,7 @@ use futures::future::join_all;
 use tokio::{sync::Mutex, time::Instant};
 use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, async_trait};
 use tolvo_model::{
-    Access, Attempt, AttemptName, Delivery, Inventory, Observation, Timestamp, UnixUser, WaitReason, Waiting,
+    Access, Attempt, AttemptName, Delivery, Inventory, Observation, Setback, Timestamp, UnixUser, WaitReason,
 };
 
 use crate::{
@@ -195,7 +195,7 @@ impl BatchCluster {
         let mut call = self.call();
         call.run(["keep_wrapper", WRAPPER]);
         let delivery = |reply: &Reply| match reply.code {
-            NOT_SENT => Delivery::Deferred(Waiting::new(WaitReason::Unconfirmed, reply.complaint())),
+            NOT_SENT => Delivery::NotTaken(Setback::later(WaitReason::Unconfirmed, reply.complaint())),
             _ => self.scheduler.read_submit(reply),
         };
         match self.ask(user, Shell::Login, call, &commands).await {
@@ -245,8 +245,9 @@ impl Backend for BatchCluster {
         format!("# options: {}\n{task}{script}", quoted(&self.scheduler.submit_options(launch)))
     }
 
-    async fn prepare(&self, launch: &Launch) -> Result<(), ClusterError> {
-        self.transport.reach(account(&launch.assignment.access)).await
+    async fn prepare(&self, launch: &Launch) -> Result<(), Setback> {
+        let reached = self.transport.reach(account(&launch.assignment.access)).await;
+        reached.map_err(|error| Setback::later(WaitReason::ClusterUnreachable, error))
     }
 
     async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<Delivery> {

@@ -16,6 +16,8 @@ use crate::{
     scheduler::{Patience, Row, Standing, Verdict},
 };
 
+/// What the wrapper exits with when it cannot use its folder.
+const NO_FOLDER: i32 = 96;
 /// What the wrapper exits with when another copy, or a stop, holds the claim.
 const SECOND_COPY: i32 = 97;
 /// Slurm shows a preemption or node failure for a moment before it requeues the job.
@@ -79,6 +81,11 @@ impl Case<'_> {
             ),
             Standing::Running if evidence.claim == Some(Claim::Stopped) => NativePhase::Undecided,
             Standing::Running => NativePhase::Running,
+            Standing::Ended(Verdict::Exited)
+                if row.exit_code == Some(NO_FOLDER) && evidence.claim.is_none() =>
+            {
+                NativePhase::Ended(ending(&Verdict::not_launched(), None, None, evidence, self.now()))
+            }
             Standing::Ended(verdict) if !self.may_be_requeued(row, verdict) => {
                 let exit = run.filter(|run| run.restart == row.restarts).and_then(|run| run.exit.as_ref());
                 let at = row.ended_at.unwrap_or_else(|| self.now());

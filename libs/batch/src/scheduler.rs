@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tolvo_backend::{ClusterError, Launch};
-use tolvo_model::{ByteSize, Cpus, Delivery, Failure, Inventory, Timestamp, Waiting};
+use tolvo_model::{ByteSize, Cause, Cpus, Delivery, Failure, Inventory, Timestamp, Waiting};
 
 use crate::call::Reply;
 
@@ -98,6 +98,13 @@ pub(crate) enum Verdict {
     Exited,
     Cancelled,
     Failed(Failure),
+}
+
+impl Verdict {
+    pub(crate) fn not_launched() -> Self {
+        let message = "the job could not be launched; can its node write to `job_dir` in the account's home?";
+        Self::Failed(Failure::new(Cause::NodeFailure, message))
+    }
 }
 
 /// How long a cluster's files and queue take to settle.

@@ -18,16 +18,46 @@ impl<'a> TaskFiles<'a> {
             Program::Command(words) => ("", words),
             Program::Script { text, args } => (text, args),
         };
-        let variables: Vec<String> =
-            launch.environment().map(|(name, value)| format!("{name}={value}")).collect();
+        let variables = |special| -> Vec<String> {
+            let chosen = launch.environment().filter(|(name, _)| means_something_to_bash(name) == special);
+            chosen.map(|(name, value)| format!("{name}={value}")).collect()
+        };
         let task = format!(
-            "tolvo_workdir={}\ntolvo_variables=({})\ntolvo_command=({})\n",
+            "tolvo_workdir={}\ntolvo_variables=({})\ntolvo_special_variables=({})\ntolvo_command=({})\n",
             quote(&from_home(spec.workdir.as_deref().unwrap_or("~"))),
-            quoted(&variables),
+            quoted(&variables(false)),
+            quoted(&variables(true)),
             quoted(words),
         );
         Self { task, script }
     }
+}
+
+/// Bash would refuse, change or evaluate these, so the wrapper passes them through `env`. The rest
+/// are exported, which keeps their values out of every command line.
+fn means_something_to_bash(name: &str) -> bool {
+    const PREFIXES: [&str; 5] = ["BASH", "COMP_", "EPOCH", "HIST", "tolvo_"];
+    const NAMES: [&str; 18] = [
+        "_",
+        "DIRSTACK",
+        "EUID",
+        "EXECIGNORE",
+        "FUNCNAME",
+        "GROUPS",
+        "LINENO",
+        "MAILCHECK",
+        "OPTERR",
+        "OPTIND",
+        "PIPESTATUS",
+        "PPID",
+        "RANDOM",
+        "SECONDS",
+        "SHELLOPTS",
+        "SHLVL",
+        "SRANDOM",
+        "UID",
+    ];
+    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 pub(crate) fn quoted(words: &[String]) -> String {

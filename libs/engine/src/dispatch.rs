@@ -35,7 +35,7 @@ async fn round(engine: &Engine) -> Result<bool, Error> {
         }
         Ok::<_, Error>(())
     };
-    try_join_all(jobs.iter().map(|job| place(job))).await?;
+    try_join_all(jobs.iter().map(place)).await?;
     Ok(true)
 }
 

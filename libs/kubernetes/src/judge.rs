@@ -19,11 +19,27 @@ use crate::{
 };
 
 /// `None` if neither its Job nor a pod of it exists.
-pub(crate) fn sighting(attempt: &Attempt, view: &View, stuck_after: Duration) -> Option<Sighting> {
+pub(crate) fn sighting(
+    attempt: &Attempt,
+    view: &View,
+    stuck_after: Duration,
+    now: Timestamp,
+) -> Option<Sighting> {
     let name = attempt.name.as_str();
     let (job, pod) = (view.jobs.get(name), view.pods.get(name));
+    // The timestamp is the end of the pod's grace period.
+    let is_overdue = |pod: &Pod| {
+        let deadline =
+            pod.metadata.deletion_timestamp.as_ref().and_then(|time| time.0.checked_add(stuck_after).ok());
+        deadline.is_some_and(|deadline| deadline < now)
+    };
     let (state, phase) = match (job, pod) {
         (None, None) => return None,
+        (job, Some(pod)) if is_overdue(pod) && !is_terminal(pod) && !job.is_some_and(is_suspended) => {
+            let failure =
+                Failure::new(Cause::NodeFailure, "its pod was deleted, and its node has not answered since");
+            ("Terminating", NativePhase::Ended(Ending::new(Outcome::Failed(failure), now)))
+        }
         // Its Job was deleted. The pod follows, unless that was done so as to orphan it.
         (None, Some(pod)) if is_terminal(pod) && !is_deleted(pod) => {
             ("Orphaned", NativePhase::Ended(ending(None, Some(pod))))
@@ -62,11 +78,11 @@ fn stuck(reason: WaitReason, message: &str, cause: Cause, after: Duration) -> Na
     NativePhase::Stuck(Waiting::new(reason, message), Doom { cause, after })
 }
 
-fn is_deleted(pod: &Pod) -> bool {
+pub(crate) fn is_deleted(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_some()
 }
 
-fn is_terminal(pod: &Pod) -> bool {
+pub(crate) fn is_terminal(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 

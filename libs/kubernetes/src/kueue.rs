@@ -79,6 +79,9 @@ impl Workload {
         let waiting = |reason| Waiting::new(reason, format!("Kueue: {words}"));
         let stuck =
             |cause| NativePhase::Stuck(waiting(WaitReason::CannotStart), Doom { cause, after: stuck_after });
+        // The message covers every flavor, and one that only has to wait is enough.
+        let is_hopeless =
+            NEVER_ADMITTED.iter().any(|sign| words.contains(sign)) && !words.contains("unused quota");
         match (evicted, unreserved) {
             // A deactivated Workload's Job stays suspended and never fails.
             (Some(_), _) if self.spec.active == Some(false) => {
@@ -88,7 +91,7 @@ impl Workload {
                     Cause::Preempted
                 })
             }
-            (_, Some(_)) if NEVER_ADMITTED.iter().any(|sign| words.contains(sign)) => stuck(Cause::Rejected),
+            (_, Some(_)) if is_hopeless => stuck(Cause::Rejected),
             (Some(_), _) => NativePhase::Pending(waiting(WaitReason::Requeued)),
             (None, Some(_)) => NativePhase::Pending(waiting(WaitReason::Quota)),
             (None, None) if self.spec.active == Some(false) => NativePhase::Pending(Waiting::new(

@@ -27,7 +27,7 @@ use serde::Deserialize;
 use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, async_trait};
 use tolvo_model::{
     Access, Attempt, AttemptName, ClusterName, Delivery, FieldError, Inventory, Observation, ParseError,
-    PoolName, PoolSettings, Timespan, Timestamp,
+    PoolName, PoolSettings, Setback, Timespan, Timestamp,
 };
 
 use crate::{connection::Connection, logs::Followers, manifest::Owner, objects::Namespace, watch::Watches};
@@ -125,7 +125,7 @@ impl KubernetesCluster {
         };
         let mut observations = Vec::new();
         for attempt in attempts {
-            observations.push(match judge::sighting(attempt, &view, self.stuck_after) {
+            observations.push(match judge::sighting(attempt, &view, self.stuck_after, Timestamp::now()) {
                 Some(sighting) => sighting.into(),
                 None => namespace.absence(attempt).await,
             });
@@ -155,15 +155,15 @@ impl Backend for KubernetesCluster {
         format!("{:#}\n{:#}\n", manifest::ticket(launch, &self.owner), manifest::job(launch, &self.owner))
     }
 
-    async fn prepare(&self, launch: &Launch) -> Result<(), ClusterError> {
-        Ok(self.namespace(&launch.assignment.access).create_ticket(launch).await?)
+    async fn prepare(&self, launch: &Launch) -> Result<(), Setback> {
+        self.namespace(&launch.assignment.access).create_ticket(launch).await
     }
 
     async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<Delivery> {
         let submit = async |launch: &Launch| {
             self.namespace(&launch.assignment.access).create_job(launch, expires_at).await
         };
-        a_few_at_once(launches.iter().map(|launch| submit(launch)).collect()).await
+        a_few_at_once(launches.iter().map(submit).collect()).await
     }
 
     async fn observe(&self, attempts: &[&Attempt]) -> Vec<Observation> {
@@ -187,8 +187,19 @@ impl Backend for KubernetesCluster {
 
     async fn cancel(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
         let cancel = async |attempt: &Attempt| {
-            self.followers.until_following(attempt).await;
-            Ok(self.namespace(&attempt.assignment.access).remove(attempt.name.as_str()).await?)
+            let (namespace, name) = (self.namespace(&attempt.assignment.access), attempt.name.as_str());
+            namespace.delete_ticket(name).await?;
+            // A deleted pod takes its result and its log with it.
+            match namespace.pods_of(name).await?.last().filter(|pod| !judge::is_deleted(pod)) {
+                Some(pod) if judge::is_terminal(pod) => return Ok(()),
+                Some(pod) if judge::started_at(pod).is_some() && attempt.started_at.is_none() => {
+                    return Err(ClusterError(
+                        "the job has just started, and its log is not being read yet".to_owned(),
+                    ));
+                }
+                _ => self.followers.until_following(attempt).await,
+            }
+            Ok(namespace.remove(name).await?)
         };
         a_few_at_once(attempts.iter().map(|attempt| cancel(attempt)).collect()).await
     }

@@ -20,7 +20,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tolvo_backend::Launch;
-use tolvo_model::{Attempt, AttemptName, Delivery, Observation, Timestamp, WaitReason, Waiting};
+use tolvo_model::{Attempt, AttemptName, Delivery, Observation, Setback, Timestamp, WaitReason};
 
 use crate::{
     connection::{CallError, Connection},
@@ -110,36 +110,34 @@ impl Namespace {
         }
     }
 
-    pub(crate) async fn create_ticket(&self, launch: &Launch) -> Result<(), CallError> {
-        self.create::<ConfigMap>(manifest::ticket(launch, &self.owner)).await
+    pub(crate) async fn create_ticket(&self, launch: &Launch) -> Result<(), Setback> {
+        self.create::<ConfigMap>(manifest::ticket(launch, &self.owner)).await.map_err(|error| {
+            setback(&error).unwrap_or_else(|| Setback::later(WaitReason::ClusterUnreachable, error))
+        })
+    }
+
+    pub(crate) async fn delete_ticket(&self, attempt: &str) -> Result<(), CallError> {
+        self.delete::<ConfigMap>(attempt).await
     }
 
     pub(crate) async fn create_job(&self, launch: &Launch, expires_at: Timestamp) -> Delivery {
         if Timestamp::now() >= expires_at {
-            return Delivery::Deferred(Waiting::new(
+            return Delivery::NotTaken(Setback::later(
                 WaitReason::Unconfirmed,
                 "the request expired on its way",
             ));
         }
-        let Err(error) = self.create::<Job>(manifest::job(launch, &self.owner)).await else {
-            return Delivery::Accepted { native_id: launch.name.to_string() };
-        };
-        let message = error.to_string();
-        match error.status() {
-            Some(403) if message.contains("quota") => {
-                Delivery::Deferred(Waiting::new(WaitReason::Quota, message))
+        match self.create::<Job>(manifest::job(launch, &self.owner)).await {
+            Ok(()) => Delivery::Accepted { native_id: launch.name.to_string() },
+            Err(error) => {
+                setback(&error).map_or_else(|| Delivery::Unknown(error.to_string()), Delivery::NotTaken)
             }
-            Some(401 | 409 | 429) => {
-                Delivery::Deferred(Waiting::new(WaitReason::ClusterUnreachable, message))
-            }
-            Some(400 | 403 | 404 | 413 | 422) => Delivery::Refused(message),
-            _ => Delivery::Unknown(message),
         }
     }
 
     /// The ticket goes first: from then on no pod of this attempt can start.
     pub(crate) async fn remove(&self, attempt: &str) -> Result<(), CallError> {
-        self.delete::<ConfigMap>(attempt).await?;
+        self.delete_ticket(attempt).await?;
         self.delete::<Job>(attempt).await?;
         // Somebody else may have deleted the Job and orphaned its pod.
         for pod in self.pods_of(attempt).await? {
@@ -224,5 +222,15 @@ impl Namespace {
             },
             Err(error) => Observation::NoNews(error.to_string()),
         }
+    }
+}
+
+/// `None` if the object may have been made all the same.
+fn setback(error: &CallError) -> Option<Setback> {
+    match error.status()? {
+        403 if error.to_string().contains("quota") => Some(Setback::later(WaitReason::Quota, error)),
+        401 | 409 | 429 => Some(Setback::later(WaitReason::ClusterUnreachable, error)),
+        400 | 403 | 404 | 413 | 422 => Some(Setback::Refused(error.to_string())),
+        _ => None,
     }
 }

@@ -20,7 +20,7 @@ pub use hardware::{Accelerator, AcceleratorKind, AcceleratorRequest, Device, Mig
 pub use invalid::{FieldError, ParseError, is_slip_for, nearest};
 pub use jiff::Timestamp;
 pub use names::{AttemptName, ClusterName, HostName, JobId, JobKey, PoolName, ProjectName, UnixUser, UserId};
-pub use observation::{Delivery, Doom, NativePhase, Observation, Poll, Sighting};
+pub use observation::{Delivery, Doom, NativePhase, Observation, Poll, Setback, Sighting};
 pub use pool::{
     AcceleratorSettings, AllowList, ClusterKind, ClusterStatus, Fleet, Images, Inventory, Pool, PoolAddress,
     PoolSettings, Site,

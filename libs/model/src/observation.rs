@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{Allocation, Cause, Ending, Waiting};
+use crate::{Allocation, Cause, Ending, WaitReason, Waiting};
 
 /// What came of sending an attempt to its cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,12 +12,23 @@ pub enum Delivery {
     Accepted {
         native_id: String,
     },
-    /// The cluster will never take this job.
-    Refused(String),
-    /// The cluster did not take it, but may later.
-    Deferred(Waiting),
+    NotTaken(Setback),
     /// The cluster may or may not have it.
     Unknown(String),
+}
+
+/// Why a cluster has definitely not taken a job.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Setback {
+    /// It never will.
+    Refused(String),
+    Later(Waiting),
+}
+
+impl Setback {
+    pub fn later(reason: WaitReason, message: impl ToString) -> Self {
+        Self::Later(Waiting::new(reason, message.to_string()))
+    }
 }
 
 /// An observation, with the times that give it its weight.

@@ -279,7 +279,7 @@ impl Progress {
     /// A job with one task, just accepted.
     pub fn accepted() -> Self {
         let stage = Stage::Queued { waiting: None, not_before: None };
-        let task = Task { index: 0, version: 0, stage, attempts: Vec::new() };
+        let task = Task { index: 0, version: 0, stage, setbacks: 0, attempts: Vec::new() };
         Self { revision: 1, cancel_requested: false, tasks: vec![task] }
     }
 
@@ -316,6 +316,8 @@ pub struct Task {
     /// Grows with every change to this task; a decision based on an older one is dropped.
     pub version: u64,
     pub stage: Stage,
+    /// How often it has come back to the queue because its cluster was not ready for it.
+    pub setbacks: u32,
     pub attempts: Vec<Attempt>,
 }
 

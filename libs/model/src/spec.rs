@@ -166,7 +166,7 @@ impl Native {
 
 /// The value of a scheduler option. `true` passes an option that takes none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a string, a whole number, `true` or `false`")]
+#[serde(untagged, expecting = "expected a string, a whole number or `true`")]
 pub enum OptionValue {
     Switch(bool),
     Number(i64),

@@ -9,13 +9,11 @@ use jiff::Timestamp;
 
 use crate::{
     Assignment, Attempt, AttemptName, Cause, Delivery, Ending, Failure, NativePhase, Observation, Outcome,
-    Phase, Poll, Progress, Sighting, Stage, Stale, Stop, Task, WaitReason, Waiting, WrapUp,
+    Phase, Poll, Progress, Setback, Sighting, Stage, Stale, Stop, Task, WaitReason, Waiting, WrapUp,
 };
 
 /// How long a copy that was sent may take to enter its cluster. It allows for clock skew too.
 const SEND_VALIDITY: Duration = Duration::from_secs(240);
-/// How long a task stays in the queue after its cluster could not be prepared.
-const REDISPATCH_AFTER: Duration = Duration::from_secs(3);
 /// How long a cluster gets to act on a stop before it is told again.
 const STOP_AGAIN_AFTER: Duration = Duration::from_secs(15);
 
@@ -36,8 +34,8 @@ pub enum Decision {
     /// No pool can run it any more.
     Reject(String),
     Assign(Box<Assignment>),
-    /// The assigned cluster is not ready for it; back to the queue.
-    Unassign(Waiting),
+    /// The assigned cluster could not be prepared for it.
+    Unassign(Setback),
     /// Record an attempt. Only after this is stored may its cluster be called.
     Begin(AttemptName),
     /// Record that the attempt is about to be sent again.
@@ -136,14 +134,16 @@ impl Task {
             (Stage::Queued { not_before, .. }, Decision::Hold(waiting), _) => {
                 self.stage = Stage::Queued { waiting: Some(waiting.clone()), not_before: *not_before };
             }
-            (Stage::Queued { .. }, Decision::Reject(message), _) => {
+            (Stage::Queued { .. }, Decision::Reject(message), _)
+            | (Stage::Assigned(_), Decision::Unassign(Setback::Refused(message)), _) => {
                 self.stage = Stage::Ended(Ending::new(rejected(message), now));
             }
             (Stage::Queued { .. }, Decision::Assign(assignment), _) => {
                 self.stage = Stage::Assigned(assignment.clone());
             }
-            (Stage::Assigned(_), Decision::Unassign(waiting), _) => {
-                let not_before = Some(after(now, REDISPATCH_AFTER));
+            (Stage::Assigned(_), Decision::Unassign(Setback::Later(waiting)), _) => {
+                self.setbacks += 1;
+                let not_before = Some(after(now, back_off(self.setbacks)));
                 self.stage = Stage::Queued { waiting: Some(waiting.clone()), not_before };
             }
             (Stage::Assigned(assignment), Decision::Begin(name), _) => {
@@ -158,6 +158,11 @@ impl Task {
             _ => {}
         }
     }
+}
+
+/// How long to wait after so many tries: from 2 seconds, doubling up to 32.
+fn back_off(tries: u32) -> Duration {
+    Duration::from_secs(1 << tries.min(5))
 }
 
 fn rejected(message: &str) -> Outcome {
@@ -217,11 +222,6 @@ impl Attempt {
         self.stop.get_or_insert(Stop { outcome, sent_at: None });
     }
 
-    /// What it ends as, once the cluster has been told to stop it.
-    fn stopped_as(&self) -> Option<Outcome> {
-        self.stop.as_ref().filter(|stop| stop.sent_at.is_some()).map(|stop| stop.outcome.clone())
-    }
-
     fn is_undelivered(&self) -> bool {
         matches!(self.phase, Phase::Sent(_) | Phase::Missed(_))
     }
@@ -252,12 +252,12 @@ impl Attempt {
                     stop.sent_at = None;
                 }
             }
-            Delivery::Refused(message) if self.sends == 1 => {
+            Delivery::NotTaken(Setback::Refused(message)) if self.sends == 1 => {
                 self.phase = Phase::Ended(Ending::new(rejected(message), now));
             }
             // Another copy may still arrive, so it is shut out before the attempt is called failed.
-            Delivery::Refused(message) => self.wish_to_stop(rejected(message)),
-            Delivery::Deferred(waiting) => self.phase = Phase::Sent(Some(waiting.clone())),
+            Delivery::NotTaken(Setback::Refused(message)) => self.wish_to_stop(rejected(message)),
+            Delivery::NotTaken(Setback::Later(waiting)) => self.phase = Phase::Sent(Some(waiting.clone())),
             Delivery::Unknown(why) => {
                 let message = format!("looking for the job, since the cluster did not confirm it: {why}");
                 self.phase = Phase::Sent(Some(Waiting::new(WaitReason::Unconfirmed, message)));
@@ -285,8 +285,8 @@ impl Attempt {
     }
 
     fn absent(&mut self, trace: Option<&String>, grace: Duration, asked_at: Timestamp, now: Timestamp) {
-        if let Some(outcome) = self.stopped_as() {
-            self.phase = Phase::Ended(Ending::new(outcome, now));
+        if let Some(Stop { outcome, sent_at: Some(_) }) = &self.stop {
+            self.phase = Phase::Ended(Ending::new(outcome.clone(), now));
             return;
         }
         if self.is_undelivered() && trace.is_some() {
@@ -295,7 +295,7 @@ impl Attempt {
         }
         let since = *self.absent_since.get_or_insert(now);
         match &self.phase {
-            Phase::Sent(waiting) if after(since, self.patience()) <= asked_at => {
+            Phase::Sent(waiting) if after(since, back_off(self.sends)) <= asked_at => {
                 self.phase = Phase::Missed(waiting.clone());
             }
             // With a stop on its way, the absence may be that stop's own work.
@@ -306,11 +306,6 @@ impl Attempt {
             }
             _ => {}
         }
-    }
-
-    /// How long a copy that is not found may still be on its way. It doubles with each one sent.
-    fn patience(&self) -> Duration {
-        Duration::from_secs(1 << self.sends.min(5))
     }
 
     fn seen(&mut self, sighting: &Sighting, asked_at: Timestamp, now: Timestamp) {
@@ -338,8 +333,11 @@ impl Attempt {
             NativePhase::Undecided => self.stuck_since = stuck_since,
             NativePhase::Ended(ending) => {
                 // A command that is told to stop usually fails, and that is no fault of its own.
-                let stopped = self.stopped_as().filter(|_| ending.outcome != Outcome::Succeeded);
-                let outcome = stopped.unwrap_or_else(|| ending.outcome.clone());
+                // A poll can see that before the stop is known to have been sent.
+                let was_cut_off = ending.outcome == Outcome::Cancelled || ending.exit_code > Some(128);
+                let stop = self.stop.as_ref().filter(|stop| stop.sent_at.is_some() || was_cut_off);
+                let stop = stop.filter(|_| ending.outcome != Outcome::Succeeded);
+                let outcome = stop.map_or(&ending.outcome, |stop| &stop.outcome).clone();
                 self.phase = Phase::Ended(Ending { outcome, ..ending.clone() });
             }
         }

@@ -1,8 +1,8 @@
 //! Whether one job fits one pool.
 
 use tolvo_model::{
-    Accelerator, AcceleratorRequest, Allocation, Assignment, Candidate, ClusterName, Images, JobSpec, Pool,
-    Quantity, Reason, ReasonCode as Code, Site, UserId, Vendor, Verdict,
+    Accelerator, AcceleratorRequest, Allocation, Assignment, Candidate, ClusterName, Cpus, Images, JobSpec,
+    Pool, Quantity, Reason, ReasonCode as Code, Site, UserId, Vendor, Verdict,
 };
 
 use crate::{Judged, Offer, share};
@@ -161,7 +161,7 @@ fn too_small(code: Code, of: &str, has: impl ToString, needs: impl ToString) -> 
 
 fn size_misses(needs: &Allocation, pool: &Pool) -> Vec<Reason> {
     let mut misses = Vec::new();
-    if let Some(has) = pool.cpus_per_node.filter(|has| *has < needs.cpus) {
+    if let Some(has) = pool.cpus_per_node.or(Some(Cpus::MOST)).filter(|has| *has < needs.cpus) {
         misses.push(too_small(Code::Cpus, "CPUs", has, needs.cpus));
     }
     if let Some(has) = pool.memory_per_node.filter(|has| *has < needs.memory) {

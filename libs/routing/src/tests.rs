@@ -205,6 +205,15 @@ fn a_refusal_names_the_nearest_pool_and_all_on_offer() {
 }
 
 #[test]
+fn what_is_granted_can_always_be_read_back() {
+    let mut world = World::new();
+    world.add("unsized", ClusterKind::Slurm, vec![pool("batch", json!({}))]);
+    assert!(matches!(world.route(json!({"resources": {"tasks_per_node": 1_000_001}})), Route::Never(_)));
+    let most = world.assignment(json!({"resources": {"tasks_per_node": 1_000_000, "memory": "16383Pi"}}));
+    assert_eq!(serde_json::from_value::<Assignment>(json!(most)).unwrap(), most);
+}
+
+#[test]
 fn an_outage_is_later_and_not_never() {
     let mut world = World::new();
     world.pools("eks")[0].nodes_up = 0;

@@ -2,7 +2,7 @@
 
 use redis::AsyncCommands;
 use sha2::{Digest, Sha256};
-use tolvo_model::{Change, Job, JobKey, JobSpec, Progress, ProjectName, Submission, Timestamp, UserId};
+use tolvo_model::{Change, Job, JobKey, JobSpec, Progress, ProjectName, Timestamp, UserId};
 
 use crate::{
     Error, Event, Store, Topic, Worklist,
@@ -10,6 +10,8 @@ use crate::{
     keys::{self, Index},
     scripts, wakeups,
 };
+
+const JOB_FIELDS: [&str; 2] = ["submission", "progress"];
 
 /// A client's idempotency key, and the request that it came with.
 pub struct Idempotency {
@@ -85,21 +87,20 @@ impl Store {
     }
 
     pub async fn job(&self, key: &JobKey) -> Result<Option<Job>, Error> {
-        Ok(self.jobs(std::slice::from_ref(key)).await?.pop())
+        parse(self.redis().hmget(keys::job(key), &JOB_FIELDS).await?)
     }
 
-    /// Those of `keys` that exist, in order.
+    /// Those of `keys` that exist, in order. One that cannot be read does not hide the others.
     pub async fn jobs(&self, keys: &[JobKey]) -> Result<Vec<Job>, Error> {
         let mut reads = redis::pipe();
         for key in keys {
-            reads.hmget(keys::job(key), &["submission", "progress"]);
+            reads.hmget(keys::job(key), &JOB_FIELDS);
         }
-        let records: Vec<(Option<String>, Option<String>)> = self.read_all(&reads).await?;
-        let parse = |(submission, progress): (String, String)| {
-            let submission: Submission = serde_json::from_str(&submission)?;
-            Ok(Job { submission, progress: serde_json::from_str(&progress)? })
-        };
-        records.into_iter().filter_map(|(submission, progress)| submission.zip(progress)).map(parse).collect()
+        let records = keys.iter().zip(self.read_all(&reads).await?);
+        let readable = records.filter_map(|(job, fields)| {
+            parse(fields).inspect_err(|error| tracing::error!(%job, %error, "unreadable record")).ok()?
+        });
+        Ok(readable.collect())
     }
 
     pub async fn progress(&self, key: &JobKey) -> Result<Option<Progress>, Error> {
@@ -170,4 +171,12 @@ impl Store {
         }
         Ok(reads.query_async(&mut self.redis()).await?)
     }
+}
+
+fn parse(fields: (Option<String>, Option<String>)) -> Result<Option<Job>, Error> {
+    let (Some(submission), Some(progress)) = fields else { return Ok(None) };
+    Ok(Some(Job {
+        submission: serde_json::from_str(&submission)?,
+        progress: serde_json::from_str(&progress)?,
+    }))
 }

@@ -120,7 +120,8 @@ async fn pages_of_a_filtered_list_add_up_to_exactly_the_matches() {
     }
     let labels = vec![("third".to_owned(), "0".to_owned())];
     let both = JobFilter { user: "ada".parse().ok(), labels, ..JobFilter::default() };
-    let cases: [(JobFilter, fn(&i64) -> bool); 4] = [
+    type Matches = fn(&i64) -> bool;
+    let cases: [(JobFilter, Matches); 4] = [
         (JobFilter::default(), |_| true),
         (both.clone(), |n| n % 6 == 0),
         (JobFilter { states: vec![State::Queued], ..both.clone() }, |n| n % 6 == 0 && n % 5 != 0),
@@ -137,6 +138,17 @@ async fn pages_of_a_filtered_list_add_up_to_exactly_the_matches() {
         }
         assert_eq!(found, (0..60).rev().filter(matches).collect::<Vec<_>>());
     }
+}
+
+#[tokio::test]
+async fn an_unreadable_record_is_an_error_but_hides_no_other() {
+    let fixture = Fixture::new().await;
+    let (broken, whole) = (fixture.add(job(1, "ada", &[])).await, fixture.add(job(2, "ada", &[])).await);
+    fixture.command(&["HSET", &keys::job(&broken), "progress", "{"]).await;
+    assert!(matches!(fixture.store.job(&broken).await, Err(Error::Record(_))));
+    let listed = fixture.store.list(&project(), &JobFilter::default(), None, 9).await.unwrap().jobs;
+    assert_eq!(listed.iter().map(|job| job.submission.key()).collect::<Vec<_>>(), [whole]);
+    assert_eq!(fixture.store.worklist(&[project()], &Worklist::Queue).await.unwrap().len(), 1);
 }
 
 #[tokio::test]

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rand::{RngExt, rngs::StdRng};
 use tolvo_model::{
-    AttemptName, Delivery, Ending, NativePhase, Observation, Outcome, Sighting, Timestamp, WaitReason,
-    Waiting,
+    AttemptName, Delivery, Ending, NativePhase, Observation, Outcome, Setback, Sighting, Timestamp,
+    WaitReason, Waiting,
 };
 
 use super::Guard;
@@ -68,7 +68,7 @@ impl Cluster {
         now: Timestamp,
     ) -> Delivery {
         if now >= expires_at && self.without != Some(Guard::Expiry) {
-            return Delivery::Deferred(Waiting::new(WaitReason::Unconfirmed, "expired"));
+            return Delivery::NotTaken(Setback::later(WaitReason::Unconfirmed, "expired"));
         }
         self.folders.entry(name.clone()).or_default();
         self.next_id += 1;

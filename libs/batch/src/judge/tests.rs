@@ -160,6 +160,12 @@ fn only_the_claims_owner_counts() {
 }
 
 #[test]
+fn a_wrapper_that_cannot_use_its_folder_is_a_failed_launch() {
+    assert_eq!(end(judge(&row(7, "FAILED", 96 << 8), &[])), failed(Cause::NodeFailure, None));
+    assert_eq!(end(judge(&row(7, "FAILED", 96 << 8), STARTED)), failed(Cause::ExitCode, Some(96)));
+}
+
+#[test]
 fn somebody_elses_job_with_our_name_is_not_ours() {
     assert!(matches!(
         judge(&row(7, "COMPLETED", 0).replace("alice", "bob"), &[]),

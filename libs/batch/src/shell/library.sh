@@ -21,7 +21,7 @@ begin() {
 reply() {
     local errors code
     printf '\n%s output\n' "$marker"
-    { errors=$(LC_ALL=C "$@" 2>&1 >&3 3>&-) && code=0 || code=$?; } 3>&1
+    { errors=$("$@" 2>&1 >&3 3>&-) && code=0 || code=$?; } 3>&1
     printf '\n%s errors\n%s\n%s exit %d\n' "$marker" "$errors" "$marker" "$code"
 }
 
@@ -72,8 +72,8 @@ evidence() {
         [[ ! -f $name/status ]] || while read -r line; do echo "$name $line"; done <"$name/status"
     done
     ((!${#claims[@]})) || find "${claims[@]}" -maxdepth 0 -printf '%h claim %l\n' || return
-    ((!${#notes[@]})) || grep -aHiE '\*\*\* JOB|exceeded memory|oom[-_]kill' "${notes[@]}" |
-        sed 's|/scheduler\.log:| note |'
+    ((!${#notes[@]})) || LC_ALL=C grep -aHiE '\*\*\* JOB|exceeded memory|oom[-_]kill' "${notes[@]}" |
+        LC_ALL=C sed 's|/scheduler\.log:| note |'
 }
 
 # read_log NAME OFFSET LIMIT: a line with NAME, LIMIT and the wrapper's last record, then the bytes.

@@ -45,7 +45,7 @@ scheduler_submit() {
     local program
     program="$(declare -f take_slots run_copy); run_copy \"\$@\" </dev/null"
     # The shell would have a background command ignore these two, and the job would inherit that.
-    (trap - INT QUIT && exec env -u LC_ALL setsid bash -s -- "$@") <<<"$program" >>"$1/scheduler.log" 2>&1 &
+    (trap - INT QUIT && exec setsid bash -s -- "$@") <<<"$program" >>"$1/scheduler.log" 2>&1 &
     : >>"$1/copy.$!"
     echo $!
 }

@@ -8,7 +8,6 @@ declare root
 for variable in "${!SBATCH_@}" "${!SQUEUE_@}" "${!SINFO_@}" "${!SCANCEL_@}" SLURM_HINT SLURM_CLUSTERS; do
     [[ $variable == SBATCH_ACCOUNT || $variable == SBATCH_QOS ]] || unset "$variable"
 done
-export SLURM_TIME_FORMAT=%s
 
 # scheduler_submit NAME OPTION...
 scheduler_submit() {

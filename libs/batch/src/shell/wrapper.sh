@@ -3,6 +3,7 @@
 # record that outlasts the scheduler's memory. `submit` puts a login shell and `tolvo_dir` in front.
 # Names begin with `tolvo_` so that no variable of the user's collides with them.
 
+tolvo_no_folder=96
 tolvo_second_copy=97
 tolvo_id=${TOLVO_NATIVE_ID:-$SLURM_JOB_ID}
 tolvo_restart=${SLURM_RESTART_COUNT:-0}
@@ -11,12 +12,13 @@ unset TOLVO_NATIVE_ID
 set +euC
 
 # The folder is never made here: once it has been cleaned away, no late copy can run.
-cd -- "${tolvo_dir:?}" && [[ -f task ]] || exit "$tolvo_second_copy"
+cd -- "${tolvo_dir:?}" && [[ -f task ]] || exit "$tolvo_no_folder"
 # Over NFS a link can be made although `ln` reports failure, so only reading it back counts.
-ln -s -- "$tolvo_id" claim 2>/dev/null
+ln -s -- "$tolvo_id" claim
+[[ -L claim ]] || exit "$tolvo_no_folder"
 [[ $(readlink claim) == "$tolvo_id" ]] || exit "$tolvo_second_copy"
 
-declare tolvo_workdir tolvo_variables tolvo_command
+declare tolvo_workdir tolvo_variables tolvo_special_variables tolvo_command
 # shellcheck source=/dev/null
 source ./task
 printf 'start %s %(%s)T\n' "$tolvo_restart" -1 >>status
@@ -28,21 +30,31 @@ tolvo_run() {
         printf 'tolvo: cannot enter the working directory %s\n' "$tolvo_workdir"
         exit 1
     fi
+    # `nice` changes nothing; it keeps `env` from reading a program with `=` in its name as a variable.
+    local tolvo_launcher=()
+    ((!${#tolvo_special_variables[@]})) ||
+        tolvo_launcher=(/usr/bin/env -- "${tolvo_special_variables[@]}" "$(type -P nice)" -n 0 --)
     export "${tolvo_variables[@]}"
     if ! type -P -- "${tolvo_command[0]}" >/dev/null && [[ ! -e ${tolvo_command[0]} ]]; then
         printf 'tolvo: %s: command not found\n' "${tolvo_command[0]}"
         exit 127
     fi
-    exec -- "${tolvo_command[@]}"
+    exec -- "${tolvo_launcher[@]}" "${tolvo_command[@]}"
 }
 
 # A pipe, because `echo >/dev/stderr` would empty a plain file. The copier outlives every signal
 # but KILL, so that a command's last words are kept.
 exec 3> >(trap '' HUP INT TERM USR1 USR2 && exec cat >>log)
 tolvo_copier=$!
-tolvo_run </dev/null >&3 2>&3 3>&- &
-tolvo_child=$!
+# Bash can lose an exit status when a trap interrupts `wait`. So a helper that acts on no signal
+# waits for the command, and reports its process id and then its status.
+exec 4< <(
+    trap : HUP INT TERM USR1 USR2
+    (echo "$BASHPID" && tolvo_run </dev/null >&3 2>&3 3>&-)
+    echo $?
+)
 exec 3>&-
+read -r tolvo_child <&4
 
 tolvo_ending=finished
 trap 'tolvo_ending=signalled; kill -TERM "$tolvo_child"' TERM
@@ -50,10 +62,9 @@ for tolvo_signal in HUP INT USR1 USR2; do
     # shellcheck disable=SC2064 # The signal's name is meant to be fixed now.
     trap "kill -$tolvo_signal $tolvo_child" "$tolvo_signal"
 done
-# A trap interrupts `wait`. Waiting for a child that has gone gives its status again.
-while kill -0 "$tolvo_child" 2>/dev/null; do wait "$tolvo_child"; done
-wait "$tolvo_child"
-tolvo_code=$?
+# Over 128 is a signal or the time-out, which lets an older bash run its traps. Else the helper was killed.
+while read -r -t 1 tolvo_code <&4; (($? > 128)); do :; done
+: "${tolvo_code:=137}"
 
 # Something that the command left running may hold the pipe open for ever.
 for _ in {1..250}; do

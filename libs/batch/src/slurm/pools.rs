@@ -71,6 +71,9 @@ fn pool(name: &str, partition: &[&Node], gres: Option<&str>, hands_out_cores: bo
         None if partition.iter().any(|node| node.devices.is_empty()) => 0,
         None => 1000,
     };
+    // A job's share of a node must fit the nodes that have the most devices.
+    let measured =
+        || members.iter().filter(|(_, held)| held.map(|it| it.count) == devices.map(|it| it.count));
     let up = || members.iter().filter(|(node, _)| node.is_up);
     let free = up().filter_map(|(_, held)| *held).map(|gres| gres.count.saturating_sub(gres.used));
     let threads_per_core = if hands_out_cores { largest.cpus_per_core.max(1) } else { 1 };
@@ -85,10 +88,10 @@ fn pool(name: &str, partition: &[&Node], gres: Option<&str>, hands_out_cores: bo
         nodes: members.len() as u32,
         nodes_up: up().count() as u32,
         free_devices: devices.map(|_| free.fold(0, u32::saturating_add)),
-        cpus_per_node: members.iter().map(|(node, _)| Cpus::whole(node.cpus)).max(),
+        cpus_per_node: measured().map(|(node, _)| Cpus::whole(node.cpus)).max(),
         cpu_step: Cpus::whole(threads_per_core),
         threads_per_core,
-        memory_per_node: members.iter().map(|(node, _)| node.memory).max(),
+        memory_per_node: measured().map(|(node, _)| node.memory).max(),
         max_time: largest.max_time,
         default_time: largest.default_time,
         is_default: largest.in_default_partition,
@@ -199,6 +202,17 @@ mod tests {
             ["all - free=0 up=1/3", "all:gaudi2 gpu:gaudi2 free=0 up=0/1", "all:v100 gpu:v100 free=0 up=0/1"];
         assert_eq!(summary(&pools), expected);
         assert_eq!((pools[0].accelerated_permille, pools[0].cpu_step), (0, Cpus::ONE));
+    }
+
+    #[test]
+    fn a_pools_sizes_are_those_of_one_sort_of_node() {
+        let pools = pools(
+            "n1|gpu|up|idle|infinite|n/a|32|2:16:1|512000|gpu:8|gpu:0|\nn2|gpu|up|idle|infinite|n/a|64|2:32:1|999000|gpu:4|gpu:0|\n",
+        );
+        assert_eq!(
+            (pools[0].cpus_per_node, pools[0].memory_per_node),
+            (Some(Cpus::whole(32)), Some(ByteSize::from_mib(512_000)))
+        );
     }
 
     #[test]

@@ -27,7 +27,8 @@ const FIELDS: [&str; 11] = [
 const LAUNCH_FAILURE: i32 = 53;
 
 pub(super) fn command(names: &[&str]) -> Words {
-    let fixed = ["squeue", "--noheader", "--all", "--states=all"].map(String::from);
+    let fixed =
+        ["env", "SLURM_TIME_FORMAT=%s", "squeue", "--noheader", "--all", "--states=all"].map(String::from);
     fixed.into_iter().chain([format!("--name={}", names.join(",")), format_option(&FIELDS)]).collect()
 }
 
@@ -86,10 +87,7 @@ fn standing(state: &str, reason: &str, signal: i32) -> Standing {
         "RUNNING" => Standing::Running,
         "COMPLETED" => Standing::Ended(Verdict::Completed),
         "CANCELLED" => Standing::Ended(Verdict::Cancelled),
-        "FAILED" if signal == LAUNCH_FAILURE => failed(
-            Cause::NodeFailure,
-            "Slurm could not launch the job; can its node write to Tolvo's `job_dir`?",
-        ),
+        "FAILED" if signal == LAUNCH_FAILURE => Standing::Ended(Verdict::not_launched()),
         "FAILED" => Standing::Ended(Verdict::Exited),
         "TIMEOUT" => failed(Cause::TimeLimit, "the job reached its time limit"),
         "DEADLINE" => failed(Cause::TimeLimit, "the job could not end before its deadline"),

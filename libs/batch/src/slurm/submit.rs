@@ -1,7 +1,7 @@
 //! What goes to `sbatch`, and what its reply means.
 
 use tolvo_backend::Launch;
-use tolvo_model::{Access, Delivery, OptionValue, WaitReason, Waiting};
+use tolvo_model::{Access, Delivery, OptionValue, Setback, WaitReason};
 
 use crate::{call::Reply, scheduler::Words};
 
@@ -65,7 +65,7 @@ pub(super) fn is_reserved(option: &str) -> bool {
 pub(super) fn options(launch: &Launch) -> Words {
     let (spec, assignment) = (&launch.job.spec, &launch.assignment);
     let (granted, address) = (&assignment.granted, &assignment.address);
-    let mut options: Words = spec.native.slurm.iter().flatten().filter_map(native_option).collect();
+    let mut options: Words = spec.native.slurm.iter().flatten().flat_map(native_option).collect();
     options.extend([
         "--parsable".to_owned(),
         format!("--job-name={}", launch.name),
@@ -88,10 +88,11 @@ pub(super) fn options(launch: &Launch) -> Words {
     options
 }
 
-fn native_option((name, value): (&String, &OptionValue)) -> Option<String> {
+fn native_option((name, value): (&String, &OptionValue)) -> Words {
     match value {
-        OptionValue::Switch(on) => on.then(|| format!("--{name}")),
-        value => Some(format!("--{name}={value}")),
+        // If the option needs a value after all, it takes this spare word and not one that matters.
+        OptionValue::Switch(true) => vec![format!("--{name}"), "--parsable".to_owned()],
+        value => vec![format!("--{name}={value}")],
     }
 }
 
@@ -111,10 +112,10 @@ pub(super) fn parse(reply: &Reply) -> Delivery {
             Delivery::Unknown(format!("sbatch printed no job id: {}", crate::call::summary(&output)))
         }
         _ if says(&PASSING_REFUSALS) => {
-            Delivery::Deferred(Waiting::new(WaitReason::Quota, reply.complaint()))
+            Delivery::NotTaken(Setback::later(WaitReason::Quota, reply.complaint()))
         }
         (1 | 255, None) if says(&["sbatch:"]) && !says(&BROKEN_EXCHANGES) => {
-            Delivery::Refused(reply.complaint())
+            Delivery::NotTaken(Setback::Refused(reply.complaint()))
         }
         _ => Delivery::Unknown(reply.complaint()),
     }
@@ -155,14 +156,16 @@ mod tests {
         for (code, cause) in
             [(1, "Requested node configuration is not available"), (255, "Invalid --time specification")]
         {
-            assert!(matches!(failure(code, cause), Delivery::Refused(message) if message.ends_with(cause)));
+            assert!(
+                matches!(failure(code, cause), Delivery::NotTaken(Setback::Refused(message)) if message.ends_with(cause))
+            );
         }
     }
 
     #[test]
     fn a_submit_limit_means_later() {
         let errors = "sbatch: error: QOSMaxSubmitJobPerUserLimit\nsbatch: error: Batch job submission failed: Job violates";
-        assert!(matches!(parse(&reply(1, "", errors)), Delivery::Deferred(_)));
+        assert!(matches!(parse(&reply(1, "", errors)), Delivery::NotTaken(Setback::Later(_))));
     }
 
     #[test]

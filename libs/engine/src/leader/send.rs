@@ -9,8 +9,7 @@ use futures::{
 };
 use tolvo_backend::Launch;
 use tolvo_model::{
-    Access, AttemptName, Change, Decision, Fact, Job, JobKey, Progress, Step, Task, Timestamp, WaitReason,
-    Waiting,
+    Access, AttemptName, Change, Decision, Fact, Job, JobKey, Progress, Step, Task, Timestamp,
 };
 use tolvo_store::Error;
 
@@ -113,11 +112,9 @@ impl Leader<'_> {
             Step::Begin(assignment) => {
                 let name = AttemptName::new(&key.id, rand::random());
                 let launch = launch(name.clone(), task.next_attempt_number(), assignment);
-                if let Err(error) = self.backend.prepare(&launch).await {
-                    tracing::warn!(job = %key, %error, "cannot prepare an attempt");
-                    let waiting =
-                        Waiting::new(WaitReason::ClusterUnreachable, format!("{}: {error}", self.name));
-                    self.record(&key, &job.progress, &task.change(Decision::Unassign(waiting))).await;
+                if let Err(setback) = self.backend.prepare(&launch).await {
+                    tracing::warn!(job = %key, ?setback, "cannot prepare an attempt");
+                    self.record(&key, &job.progress, &task.change(Decision::Unassign(setback))).await;
                     return None;
                 }
                 (launch, Decision::Begin(name))

@@ -21,7 +21,9 @@ fn phase(job: Value, pod: Option<Value>, workload: Value) -> NativePhase {
         workloads: [("uid".to_owned(), serde_json::from_value(workload).unwrap())].into(),
         ..View::default()
     };
-    sighting(&progress.tasks[0].attempts[0], &view, GRACE).unwrap().phase
+    sighting(&progress.tasks[0].attempts[0], &view, GRACE, "2026-01-01T01:00:00Z".parse().unwrap())
+        .unwrap()
+        .phase
 }
 
 fn job_with(condition: &str) -> Value {
@@ -55,6 +57,18 @@ fn a_node_that_goes_away_is_not_the_jobs_fault() {
         };
         assert_eq!((ending.failure().unwrap().cause, ending.exit_code), (cause, None));
     }
+}
+
+#[test]
+fn a_pod_that_a_dead_node_never_finishes_deleting_has_failed() {
+    let deleted_at =
+        |time| Some(json!({"metadata": {"deletionTimestamp": time}, "status": {"phase": "Running"}}));
+    assert_eq!(
+        phase(job_with("FailureTarget"), deleted_at("2026-01-01T00:59:00Z"), json!({})),
+        NativePhase::Undecided
+    );
+    let overdue = phase(job_with("FailureTarget"), deleted_at("2026-01-01T00:50:00Z"), json!({}));
+    assert!(matches!(overdue, NativePhase::Ended(it) if it.failure().unwrap().cause == Cause::NodeFailure));
 }
 
 #[test]
@@ -96,7 +110,7 @@ fn what_kueue_will_never_admit_does_not_wait_for_ever() {
         );
     }
     assert!(matches!(
-        suspended(unreserved("insufficient unused quota for cpu, 1 more needed")),
+        suspended(unreserved("flavor a > maximum capacity, insufficient unused quota in flavor b")),
         NativePhase::Pending(_)
     ));
 }

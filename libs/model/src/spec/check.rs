@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::JobSpec;
+use super::{JobSpec, OptionValue};
 use crate::{FieldError, Timespan};
 
 const NAME_BYTES: usize = 256;
@@ -152,6 +152,9 @@ impl JobSpec {
                 let plain = is_made_of(name, LABEL_BYTES, "-_") && !name.starts_with('-');
                 findings.require(plain, &field, "write the option's long name without dashes in front");
                 findings.line(&field, &value.to_string(), PATH_BYTES);
+                let advice =
+                    "`false` would send nothing; leave it out, or name its opposite, such as `no-requeue`";
+                findings.require(*value != OptionValue::Switch(false), &field, advice);
             }
         }
     }
@@ -192,7 +195,7 @@ mod tests {
             "env": {"1A": "", "TOLVO_JOB_ID": "mine"},
             "labels": {"a b": "c"},
             "resources": {"time": "0s", "accelerator": {"model": "a100", "vendor": "amd"}},
-            "native": {"slurm": {"--qos": "normal", "comment": "a\n#SBATCH --uid=0"}},
+            "native": {"slurm": {"--qos": "normal", "comment": "a\n#SBATCH --uid=0", "requeue": false}},
         }));
         assert_eq!(
             fields(spec.check()),
@@ -206,6 +209,7 @@ mod tests {
                 "resources.accelerator",
                 "native.slurm.--qos",
                 "native.slurm.comment",
+                "native.slurm.requeue",
             ]
         );
     }

@@ -208,7 +208,7 @@ fn an_attempt_that_left_a_trace_is_never_sent_again() {
 
 #[test]
 fn a_refusal_is_final_only_if_no_other_copy_can_arrive() {
-    let refused = Fact::Delivered(Delivery::Refused("no such account".into()));
+    let refused = Fact::Delivered(Delivery::NotTaken(Setback::Refused("no such account".into())));
     let mut once = Story::sent();
     once.learn(refused.clone());
     assert_eq!(once.cause(), Cause::Rejected);
@@ -244,6 +244,29 @@ fn cancelled_needs_the_clusters_confirmation() {
     assert_eq!(story.task().next_step(story.now), Some(Step::Stop(story.attempt())));
     story.see(exited(143));
     assert_eq!(story.state(), State::Cancelled);
+}
+
+#[test]
+fn a_stop_that_is_seen_before_it_is_known_to_be_sent_still_counts() {
+    for (code, state) in [(143, State::Cancelled), (3, State::Failed)] {
+        let mut story = Story::running();
+        story.apply(&Change::Cancel);
+        story.see(exited(code));
+        assert_eq!(story.state(), state);
+    }
+}
+
+#[test]
+fn a_cluster_that_is_not_ready_is_tried_ever_less_often() {
+    let mut story = Story::accepted();
+    for pause in [2, 4, 8] {
+        story.decide(Decision::Assign(Box::new(assignment())));
+        story.decide(Decision::Unassign(Setback::Later(busy())));
+        story.pass(pause - 1);
+        assert!(!story.task().awaits_dispatch(story.now));
+        story.pass(1);
+        assert!(story.task().awaits_dispatch(story.now));
+    }
 }
 
 #[test]

@@ -13,7 +13,8 @@ pub struct Cpus(u64);
 
 impl Cpus {
     pub const ONE: Self = Self(1000);
-    const MOST: f64 = 1_000_000.0;
+    /// More than this is refused on reading, so it must never be stored.
+    pub const MOST: Self = Self::whole(1_000_000);
 
     pub const fn whole(count: u32) -> Self {
         Self(count as u64 * 1000)
@@ -44,7 +45,7 @@ impl TryFrom<f64> for Cpus {
     type Error = ParseError;
 
     fn try_from(count: f64) -> Result<Self, ParseError> {
-        if (0.001..=Self::MOST).contains(&count) {
+        if (0.001..=Self::MOST.count()).contains(&count) {
             Ok(Self((count * 1000.0).round() as u64))
         } else {
             Err(ParseError::new(format!("{count} is not between 0.001 and {} CPUs", Self::MOST)))

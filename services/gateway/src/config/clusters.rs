@@ -135,8 +135,11 @@ fn check_pools(at: &str, pools: &BTreeMap<PoolName, PoolSettings>, foreign: &[&s
     }
 }
 
+/// Says why a setting cannot be allowed, if that is so.
+type Objection = fn(&str) -> Option<String>;
+
 fn allow_list(at: &str, Common { kind, allow, deny, .. }: &Common, reader: &mut Reader) -> AllowList {
-    let (harmless, objection): (&[&str], fn(&str) -> Option<String>) = match kind {
+    let (harmless, objection): (&[&str], Objection) = match kind {
         ClusterKind::Slurm => (SlurmSettings::HARMLESS_OPTIONS, SlurmSettings::objection_to),
         ClusterKind::Kubernetes => (&[], KubernetesSettings::objection_to),
         ClusterKind::Local | ClusterKind::Pbs => {
