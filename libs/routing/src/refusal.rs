@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use tolvo_model::{Candidate, ClusterName, Fleet, JobSpec, ReasonCode};
+use tolvo_model::{Candidate, ClusterName, Fleet, JobSpec, Model, ReasonCode, nearest};
 
 use crate::Judged;
 
@@ -24,13 +24,10 @@ impl Refusal {
         };
         let message = match judged.first() {
             None => "this project has no pool to run on; an administrator can grant it one".to_owned(),
-            Some(Judged { candidate: Candidate { cluster, pool, reasons, .. }, .. }) => {
-                let reasons =
-                    reasons.iter().map(|reason| reason.message.as_str()).collect::<Vec<_>>().join("; ");
-                let on_offer = on_offer(&judged);
-                format!(
-                    "no pool can run {job}. The nearest is {cluster}/{pool}, but {reasons}. On offer: {on_offer}"
-                )
+            Some(closest) => {
+                let advice =
+                    misspelling(spec, &judged).unwrap_or_else(|| what_is_missing(&closest.candidate));
+                format!("no pool can run {job}. {advice} On offer: {}", on_offer(&judged))
             }
         };
         Self { message, candidates: judged.into_iter().map(|it| it.candidate).collect() }
@@ -71,6 +68,25 @@ impl fmt::Display for Unseen {
         }
         Ok(())
     }
+}
+
+fn what_is_missing(Candidate { cluster, pool, reasons, .. }: &Candidate) -> String {
+    if reasons.iter().any(|reason| reason.code == ReasonCode::Kind) {
+        return "None that is open to it has that kind of accelerator.".to_owned();
+    }
+    let reasons = reasons.iter().map(|reason| reason.message.as_str()).collect::<Vec<_>>().join("; ");
+    format!("The nearest is {cluster}/{pool}, but {reasons}.")
+}
+
+/// In a short form, a word that is not known reads as a model, so a typing error ends up here.
+fn misspelling(spec: &JobSpec, judged: &[Judged]) -> Option<String> {
+    let request = spec.resources.accelerator.as_ref().filter(|request| request.vendor().is_none())?;
+    let devices = judged.iter().filter_map(|it| it.offer.pool.accelerator.as_ref()).map(|it| &it.device);
+    let words: Vec<&str> = devices
+        .flat_map(|device| device.model.iter().map(Model::as_str).chain([device.kind.as_str()]))
+        .collect();
+    let typed = request.model.as_ref()?.as_str();
+    nearest(typed, words).filter(|meant| *meant != typed).map(|meant| format!("Did you mean `{meant}`?"))
 }
 
 /// How far a miss puts a pool from what was meant. What the user can simply change counts least.

@@ -198,6 +198,8 @@ fn a_refusal_names_the_nearest_pool_and_all_on_offer() {
         (json!({"memory": "1Ti"}), "of memory, and the job needs 1Ti"),
         (json!({"cpus_per_task": 1000000, "tasks_per_node": u32::MAX}), "a node has 64 CPUs"),
         (json!({"accelerator": {"model": "h100"}}), "dgx/prod80, but it has a100, not h100"),
+        (json!({"accelerator": {"model": "guadi"}}), "Did you mean `gaudi`?"),
+        (json!({"accelerator": {"kind": "fpga"}}), "has that kind of accelerator. On offer: "),
     ] {
         let message = world.refusal(json!({"resources": resources}));
         assert!(message.contains(cause), "{message}");

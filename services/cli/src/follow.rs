@@ -181,6 +181,9 @@ fn news(job: &Job) -> Option<String> {
         }
         // The usual steps on the way to a cluster take a moment each, and are not worth a line.
         (_, Some(waiting)) if waiting.reason == WaitReason::Submitting => None,
+        (_, Some(waiting)) if waiting.reason == WaitReason::Scheduling => {
+            Some(format!("is {}{place}", job.state))
+        }
         (_, Some(waiting)) => Some(format!("is {}{place}: {}", job.state, waiting.message)),
         (_, None) => {
             let with = job.allocated.as_ref().map(|allocated| format!(" with {}", allocation(allocated)));

@@ -10,7 +10,7 @@ mod problem;
 use std::sync::Arc;
 
 use actix_web::{
-    App, HttpRequest, HttpResponse,
+    App, HttpMessage, HttpRequest, HttpResponse,
     body::MessageBody,
     dev::{ServiceFactory, ServiceRequest, ServiceResponse},
     middleware::DefaultHeaders,
@@ -19,7 +19,8 @@ use actix_web::{
 use tokio_util::sync::CancellationToken;
 use tolvo_api::ProblemCode;
 use tolvo_operations::Operations;
-use tracing_actix_web::TracingLogger;
+use tracing::{Span, field};
+use tracing_actix_web::{RequestId, RootSpanBuilder, TracingLogger};
 use utoipa::{
     OpenApi,
     openapi::{
@@ -102,7 +103,24 @@ pub(crate) fn app(
         .default_service(web::to(no_route))
         // A job's output is never to be taken for a page.
         .wrap(DefaultHeaders::new().add(("x-content-type-options", "nosniff")))
-        .wrap(TracingLogger::default())
+        .wrap(TracingLogger::<RequestSpan>::new())
+}
+
+/// Leaves out the query string and the headers, which a client chooses.
+struct RequestSpan;
+
+impl RootSpanBuilder for RequestSpan {
+    fn on_request_start(request: &ServiceRequest) -> Span {
+        let (id, route) = (request.extensions().get::<RequestId>().copied(), request.match_pattern());
+        tracing::info_span!("request", id = id.map(field::display), method = %request.method(), route)
+    }
+
+    fn on_request_end<B>(span: Span, outcome: &Result<ServiceResponse<B>, actix_web::Error>) {
+        let status = outcome
+            .as_ref()
+            .map_or_else(|error| error.as_response_error().status_code(), ServiceResponse::status);
+        span.in_scope(|| tracing::debug!(status = status.as_u16(), "answered"));
+    }
 }
 
 async fn no_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {
