@@ -127,7 +127,7 @@ start_sshd() {
 ListenAddress 127.0.0.1:$ssh_port
 HostKey $dir/ssh/host_key
 PidFile none
-AllowUsers ${users[*]}
+AllowUsers ${users[*]} pbs-*
 AuthenticationMethods publickey
 AuthorizedKeysFile $dir/ssh/id_ed25519.pub
 StrictModes no

@@ -1,8 +1,11 @@
-//! Tests on real Slurm and real Kubernetes. `tests/run clusters` starts the beds and runs them.
+//! Tests on real Slurm, real Kubernetes and PBS stand-ins. `tests/run clusters` starts the beds and runs them.
 
 mod kubernetes;
 mod kubernetes_bed;
 mod kueue;
+mod pbs;
+mod pbs_bed;
+mod pbs_stand_ins;
 mod slurm;
 mod slurm_bed;
 mod slurm_outages;

@@ -42,7 +42,8 @@ async fn an_ssh_outage_ages_the_view_and_changes_no_state() {
     let (_turn, port) = (share_the_bed().await, free_port());
     let (site, network) = (site_at(port, ""), relay(port).await);
     let (_gateway, api) = (site.start().await, site.api("ada"));
-    let running = api.submit(&shell("trap 'echo during; exit' USR1; echo before; sleep 300 & wait")).await;
+    let running =
+        api.submit(&shell("trap 'kill $!; echo during; exit' USR1; sleep 300 & echo before; wait")).await;
     api.until_logged(&running, "before").await;
 
     network.abort();

@@ -1,4 +1,4 @@
-//! One token, one `tolvo serve` and both beds, with the example configuration pointed at them.
+//! One token, one `tolvo serve` and the beds, with the example configuration pointed at them.
 
 use std::fs;
 
@@ -6,10 +6,11 @@ use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tolvo_store::PrivateServer;
-use tolvo_tests::{Api, Program, Site, shell};
+use tolvo_tests::{Api, Program, Site, eventually, shell, when};
 
 use crate::{
     kubernetes_bed::{IMAGE, kubectl, new_namespace},
+    pbs_bed::Login,
     slurm_bed::{SSH_PORT, admin, native_id, native_jobs, share_the_bed, ssh_settings, trust_host},
 };
 
@@ -49,7 +50,7 @@ async fn hardware_alone_decides_where_a_job_runs() {
         json!({"habana.ai/gaudi": "8", "hugepages-2Mi": "42000Mi", "vpc.amazonaws.com/efa": "4", "cpu": "1", "memory": "690Gi"})
     );
 
-    let script = "trap 'echo last; exit 0' USR1; id -un; sleep 300 & wait";
+    let script = "trap 'kill $!; echo last; exit 0' USR1; sleep 300 & id -un; wait";
     let mut slice = tolvo.spawn(&["run", "--accelerator", "1g.10gb", "--", "sh", "-c", script]);
     assert_eq!(slice.next_line().await, "alice0\n");
     let job = newest_job(&api).await;
@@ -80,4 +81,37 @@ async fn hardware_alone_decides_where_a_job_runs() {
     let id = newest_job(&api).await["id"].as_str().unwrap().to_owned();
     assert!(replies.iter().all(|reply| reply.status < 300 && reply.text().contains(&id)));
     assert_eq!((api.whole_text(&id).await.as_str(), native_jobs(&id).await), ("ran\n", 1));
+}
+
+#[tokio::test]
+async fn an_fpga_job_passes_slurm_and_kubernetes_and_ends_truly_after_pbs_has_forgotten_it() {
+    let (_turn, store) = (share_the_bed().await, tempfile::tempdir().unwrap());
+    let _redis = PrivateServer::start(store.path()).await.unwrap();
+    let ((namespace, kubeconfig), login) = (new_namespace().await, Login::stand_in("torque-forgets"));
+    let devcloud = format!("clusters.devcloud.shared_user = '{}'\n{}", login.user, login.cluster(""));
+    let site = Site::with_configuration(&(example(store.path(), &namespace) + &devcloud));
+    trust_host(&site, SSH_PORT, "host_key.pub");
+    fs::copy(kubeconfig, site.folder().join("eks.kubeconfig")).unwrap();
+    let (gateway, api) = (site.start().await, site.api("ada"));
+    for cluster in ["dgx", "eks", "devcloud"] {
+        api.until_health(cluster, "healthy").await;
+    }
+
+    let script = "echo first; until [ -e go-$TOLVO_JOB_ID ]; do sleep 0.1; done; echo last >&2; exit 7";
+    let board = json!({"accelerator": {"kind": "fpga", "model": "arria10"}});
+    let id = api.submit(&json!({"command": ["sh", "-c", script], "resources": board})).await;
+    api.until_logged(&id, "first\n").await;
+    let job = api.job(&id).await;
+    assert_eq!((&job["state"], &job["cluster"]), (&json!("running"), &json!("devcloud")));
+    let qstat = format!("qstat -f {}", job["native_id"].as_str().unwrap());
+    assert!(
+        login.run(&qstat).await.1.replace("\n\t", "").contains(" -l nodes=1:fpga_runtime:arria10:ppn=2 ")
+    );
+
+    gateway.stop().await;
+    login.run(&format!("touch go-{id}")).await;
+    eventually(async || when(login.run(&qstat).await.0, |code| *code == 153)).await;
+    let _gateway = site.start().await;
+    assert_eq!(api.until_failed(&id, "exit_code").await["exit_code"], 7);
+    assert_eq!(api.whole_text(&id).await, "first\nlast\n");
 }

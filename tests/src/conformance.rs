@@ -119,7 +119,9 @@ pub async fn cancel_while_running(target: &impl Target) {
     let (_gateway, api) = (target.site().start().await, target.site().api("ada"));
     // It exits 0 when told to stop, and must not be taken to have succeeded.
     let id = api
-        .submit(&target.shell("trap 'trap \"\" TERM; echo bye; exit 0' TERM; echo up; sleep 300 & wait"))
+        .submit(&target.shell(
+            "trap 'trap \"\" TERM; echo bye; exit 0' TERM; echo up; while :; do sleep 300 & wait; done",
+        ))
         .await;
     api.until_logged(&id, "up\n").await;
     cancel(&api, &id).await;

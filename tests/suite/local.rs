@@ -83,6 +83,20 @@ async fn a_job_that_vanishes_is_lost_and_never_succeeded() {
 }
 
 #[tokio::test]
+async fn the_exit_code_is_exact_however_it_races_with_a_signal_or_the_clock() {
+    let site = site();
+    let (_gateway, api) = (site.start().await, site.api("ada"));
+    let mut ids = Vec::new();
+    for round in 0..20 {
+        ids.push(api.submit(&shell(&format!("sleep 0.99{}; exit 3", round % 10))).await);
+        ids.push(api.submit(&shell("trap 'exit 3' TERM; sleep 0.3; kill -TERM 0; sleep 60")).await);
+    }
+    for id in ids {
+        assert_eq!(api.until(&id, |job| job["finished_at"].is_string()).await["exit_code"], 3);
+    }
+}
+
+#[tokio::test]
 async fn a_job_inherits_no_secret_and_no_ignored_signal() {
     let site = site();
     let (_gateway, api) = (anonymous(&site).with("SECRET", "hunter2").serve(&site).await, site.api("ada"));

@@ -56,6 +56,15 @@ pub trait Backend: Send + Sync {
     fn hints(&self) -> &Hints;
 }
 
+/// Which of a scheduler's own settings a site can allow its jobs.
+#[derive(Clone, Copy)]
+pub struct NativeRules {
+    /// Allowed unless the site denies them.
+    pub harmless: &'static [&'static str],
+    /// Says why a setting cannot be allowed, if that is so.
+    pub objection: fn(&str) -> Option<String>,
+}
+
 /// One attempt, with all that is needed to start it.
 #[derive(Clone, Debug)]
 pub struct Launch {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
@@ -18,7 +17,7 @@ use crate::{
     evidence::Folders,
     judge::Case,
     logs,
-    scheduler::{Listing, Patience, Row, Scheduler, Words},
+    scheduler::{Habits, Listing, Patience, Row, Scheduler, Words},
     task::{TaskFiles, quoted},
     transport::{Shell, Transport},
 };
@@ -42,8 +41,7 @@ pub struct BatchCluster {
     hints: Hints,
     /// When the scheduler may next be asked.
     next_query: Mutex<Instant>,
-    /// Assumed until a survey says otherwise, since a hidden job would look absent.
-    hides_jobs: AtomicBool,
+    habits: Mutex<Habits>,
 }
 
 type Account<'a> = Option<&'a UnixUser>;
@@ -85,8 +83,8 @@ impl BatchCluster {
         patience: Patience,
         hints: Hints,
     ) -> Self {
-        let (next_query, hides_jobs) = (Mutex::new(Instant::now()), AtomicBool::new(true));
-        Self { scheduler: Box::new(scheduler), transport, job_dir, patience, hints, next_query, hides_jobs }
+        let (next_query, habits) = (Mutex::new(Instant::now()), Mutex::new(Habits::CAUTIOUS));
+        Self { scheduler: Box::new(scheduler), transport, job_dir, patience, hints, next_query, habits }
     }
 
     fn call(&self) -> Call {
@@ -123,9 +121,9 @@ impl BatchCluster {
     }
 
     async fn list(&self, user: Account<'_>, attempts: &[&Attempt]) -> Result<Listed, ClusterError> {
-        let names: Vec<&str> = attempts.iter().map(|attempt| attempt.name.as_str()).collect();
+        let habits = *self.habits.lock().await;
         let commands: Vec<Words> =
-            names.chunks(NAMES_PER_LISTING).map(|it| self.scheduler.list_command(it)).collect();
+            attempts.chunks(NAMES_PER_LISTING).map(|it| self.scheduler.list_command(it, habits)).collect();
         let mut listed = Listed::default();
         for reply in self.query(user, &commands).await? {
             let Listing { rows, doubt } = self.scheduler.read_list(&reply)?;
@@ -236,7 +234,7 @@ impl Backend for BatchCluster {
     async fn inventory(&self, _: Option<&Inventory>) -> Result<Inventory, ClusterError> {
         let replies = self.query(None, &self.scheduler.survey_commands()).await?;
         let survey = self.scheduler.read_survey(&replies)?;
-        self.hides_jobs.store(survey.hides_jobs, Ordering::Relaxed);
+        *self.habits.lock().await = survey.habits;
         Ok(survey.inventory)
     }
 
@@ -256,10 +254,8 @@ impl Backend for BatchCluster {
     }
 
     async fn observe(&self, attempts: &[&Attempt]) -> Vec<Observation> {
-        let everybodys = match self.hides_jobs.load(Ordering::Relaxed) {
-            true => None,
-            false => Some(self.list(None, attempts).await),
-        };
+        let Habits { hides_jobs, .. } = *self.habits.lock().await;
+        let everybodys = if hides_jobs { None } else { Some(self.list(None, attempts).await) };
         by_account(
             attempts,
             |it| &it.assignment.access,

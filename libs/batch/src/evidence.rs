@@ -20,6 +20,8 @@ pub(crate) struct Evidence {
     pub(crate) claim: Option<Claim>,
     /// The last time that the wrapper started the command.
     pub(crate) run: Option<Run>,
+    /// PBS delivers the job's own output only after its end, and may fail to.
+    pub(crate) has_scheduler_log: bool,
     /// The last word that the scheduler left in the job's output.
     pub(crate) verdict: Option<Verdict>,
 }
@@ -35,6 +37,8 @@ pub(crate) enum Claim {
 pub(crate) struct Run {
     pub(crate) restart: u32,
     pub(crate) started_at: Timestamp,
+    /// It was told to stop, so even code 0 does not mean that its work is done.
+    pub(crate) signalled: bool,
     pub(crate) exit: Option<Exit>,
 }
 
@@ -42,8 +46,6 @@ pub(crate) struct Run {
 pub(crate) struct Exit {
     pub(crate) at: Timestamp,
     pub(crate) code: i32,
-    /// It was told to stop, so even code 0 does not mean that its work is done.
-    pub(crate) signalled: bool,
     pub(crate) log_size: u64,
 }
 
@@ -54,11 +56,11 @@ pub(crate) fn epoch(seconds: &str) -> Option<Timestamp> {
 impl Exit {
     /// Reads a line of the `status` file.
     pub(crate) fn parse(line: &str) -> Option<Self> {
-        let ["exit", _restart, at, code, ending, log_size] = line.split(' ').collect::<Vec<_>>()[..] else {
+        let ["exit", at, code, log_size] = line.split(' ').collect::<Vec<_>>()[..] else {
             return None;
         };
         let (code, log_size) = (code.parse().ok()?, log_size.parse().ok()?);
-        Some(Self { at: epoch(at)?, code, signalled: ending == "signalled", log_size })
+        Some(Self { at: epoch(at)?, code, log_size })
     }
 }
 
@@ -87,8 +89,15 @@ impl Evidence {
             ("claim", id) => self.claim = Some(Claim::Owner(id.to_owned())),
             ("start", fields) => {
                 let (restart, at) = fields.split_once(' ')?;
-                self.run = Some(Run { restart: restart.parse().ok()?, started_at: epoch(at)?, exit: None });
+                self.run = Some(Run {
+                    restart: restart.parse().ok()?,
+                    started_at: epoch(at)?,
+                    signalled: false,
+                    exit: None,
+                });
             }
+            ("signal", _) => self.run.as_mut()?.signalled = true,
+            ("has", "scheduler.log") => self.has_scheduler_log = true,
             ("exit", _) => self.run.as_mut()?.exit = Exit::parse(line),
             // Slurm follows its message about memory with a plain "cancelled".
             ("note", _) if self.ran_out_of_memory() => {}
@@ -103,18 +112,24 @@ impl Evidence {
     }
 }
 
-/// Reads a message such as `*** JOB 83 ON dgx CANCELLED AT ... DUE TO TIME LIMIT ***`.
+/// Reads a message such as `*** JOB 83 ON dgx CANCELLED AT ... DUE TO TIME LIMIT ***`, or
+/// `=>> PBS: job killed: walltime 20 exceeded limit 5`.
 fn verdict_in(note: &str) -> Option<Verdict> {
     let words = note.to_ascii_lowercase();
     let failed = |cause, message: &str| Some(Verdict::Failed(Failure::new(cause, message)));
-    if ["exceeded memory", "oom-kill", "oom_kill"].iter().any(|sign| words.contains(sign)) {
+    if ["exceeded memory", "oom-kill", "oom_kill", "killed: mem", "killed: vmem", "killed: pvmem"]
+        .iter()
+        .any(|sign| words.contains(sign))
+    {
         failed(Cause::OutOfMemory, &format!("the job ran out of memory: {}", note.rsplit("error: ").next()?))
-    } else if words.contains("time limit") {
+    } else if ["time limit", "killed: walltime", "killed: cput"].iter().any(|sign| words.contains(sign)) {
         failed(Cause::TimeLimit, "the job reached its time limit")
     } else if words.contains("node failure") {
         failed(Cause::NodeFailure, "the job's node failed")
     } else if words.contains("preemption") {
         failed(Cause::Preempted, "the job was preempted")
+    } else if words.contains("job killed") {
+        failed(Cause::Preempted, note.trim_start_matches("=>> "))
     } else {
         (words.contains("cancelled") && !words.contains("requeue")).then_some(Verdict::Cancelled)
     }

@@ -12,12 +12,12 @@ use tolvo_model::{
 };
 
 use crate::{
-    evidence::{Claim, Evidence, Exit, Folders},
+    evidence::{Claim, Evidence, Exit, Folders, Run},
     scheduler::{Patience, Row, Standing, Verdict},
 };
 
-/// What the wrapper exits with when it cannot use its folder.
-const NO_FOLDER: i32 = 96;
+/// What the wrapper exits with when it cannot use its folder, and PBS when it cannot run the wrapper.
+const NOT_LAUNCHED: [i32; 2] = [96, 254];
 /// What the wrapper exits with when another copy, or a stop, holds the claim.
 const SECOND_COPY: i32 = 97;
 /// Slurm shows a preemption or node failure for a moment before it requeues the job.
@@ -50,9 +50,9 @@ impl Case<'_> {
     /// The claim's owner; or before there is one, the copy that has come furthest.
     fn row_that_counts(&self, evidence: &Evidence) -> Option<&Row> {
         if let Some(Claim::Owner(id)) = &evidence.claim {
-            return self.rows.iter().find(|row| row.id == *id);
+            return self.rows.iter().find(|row| row.has_id(id));
         }
-        let is_recorded = |row: &Row| self.attempt.native_id.as_ref() == Some(&row.id);
+        let is_recorded = |row: &Row| self.attempt.native_id.as_ref().is_some_and(|id| row.has_id(id));
         // Anybody may give a job our name.
         let is_ours = |row: &Row| match (&self.attempt.assignment.access, &row.user) {
             (Access::Unix { user, .. }, Some(owner)) => user.as_str().eq_ignore_ascii_case(owner),
@@ -82,13 +82,14 @@ impl Case<'_> {
             Standing::Running if evidence.claim == Some(Claim::Stopped) => NativePhase::Undecided,
             Standing::Running => NativePhase::Running,
             Standing::Ended(Verdict::Exited)
-                if row.exit_code == Some(NO_FOLDER) && evidence.claim.is_none() =>
+                if row.exit_code.is_some_and(|code| NOT_LAUNCHED.contains(&code))
+                    && evidence.claim.is_none() =>
             {
                 NativePhase::Ended(ending(&Verdict::not_launched(), None, None, evidence, self.now()))
             }
             Standing::Ended(verdict) if !self.may_be_requeued(row, verdict) => {
                 let exit = run.filter(|run| run.restart == row.restarts).and_then(|run| run.exit.as_ref());
-                let at = row.ended_at.unwrap_or_else(|| self.now());
+                let at = row.ended_at.or(exit.map(|exit| exit.at)).unwrap_or_else(|| self.now());
                 NativePhase::Ended(ending(verdict, exit.map(|exit| exit.code), row.exit_code, evidence, at))
             }
             Standing::Ended(_) | Standing::Undecided => NativePhase::Undecided,
@@ -126,14 +127,19 @@ impl Case<'_> {
         };
         let run = evidence.run.as_ref();
         let exit = run.and_then(|run| run.exit.as_ref());
-        let verdict = match (exit, &evidence.verdict) {
-            (Some(Exit { signalled: false, code: 0, .. }), _) => Some(&Verdict::Completed),
-            // A verdict may be about an earlier run, unless this one was cut off too.
-            (Some(Exit { signalled: false, code: ..=128, .. }), _) => Some(&Verdict::Exited),
-            (_, Some(verdict)) => Some(verdict),
-            (Some(Exit { code: 1.., .. }), None) => Some(&Verdict::Exited),
-            _ => None,
-        };
+        let was_cut_off = run.is_none_or(|run| run.signalled) || exit.is_none_or(|exit| exit.code > 128);
+        // The scheduler's last word may be about an earlier run, unless this one was cut off too.
+        let verdict =
+            evidence.verdict.as_ref().filter(|_| was_cut_off || run.is_some_and(|run| run.restart == 0));
+        let verdict = verdict.or(match (run, exit) {
+            // A limit would have left a message, so somebody stopped it.
+            (Some(Run { signalled: true, .. }), _) => {
+                evidence.has_scheduler_log.then_some(&Verdict::Cancelled)
+            }
+            (_, Some(Exit { code: 0, .. })) => Some(&Verdict::Completed),
+            (_, Some(_)) => Some(&Verdict::Exited),
+            (_, None) => None,
+        });
         let (Some(id), Some(verdict)) = (&owner, verdict) else {
             return Observation::Absent { trace: owner, grace: self.patience.files };
         };

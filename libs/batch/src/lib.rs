@@ -1,4 +1,4 @@
-//! Adapters for schedulers that are driven by commands: Slurm over SSH, and local processes.
+//! Adapters for schedulers that are driven by commands: Slurm and PBS over SSH, and local processes.
 //!
 //! They share the transport, the job wrapper with its claim, the poll and the log reader. A
 //! scheduler adds only a shell file and pure functions that build commands and read replies.
@@ -9,6 +9,8 @@ mod evidence;
 mod judge;
 mod local;
 mod logs;
+mod pbs;
+mod remote;
 mod scheduler;
 mod slurm;
 mod ssh;
@@ -17,5 +19,7 @@ mod transport;
 
 pub use adapter::BatchCluster;
 pub use local::LocalSettings;
-pub use slurm::SlurmSettings;
+pub use pbs::PBS_RULES;
+pub use remote::RemoteSettings;
+pub use slurm::SLURM_RULES;
 pub use ssh::SshSettings;

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, num::NonZeroUsize, path::Path, time::Duration};
 
 use serde::Deserialize;
 use tolvo_backend::{ClusterError, Hints, Launch};
-use tolvo_model::{Cpus, Delivery, Inventory, Pool, PoolName, PoolSettings, WaitReason, Waiting};
+use tolvo_model::{Attempt, Cpus, Delivery, Inventory, Pool, PoolName, PoolSettings, WaitReason, Waiting};
 
 use crate::{
     BatchCluster,
     call::Reply,
-    scheduler::{Listing, Patience, Row, Scheduler, Standing, Survey, Words},
+    scheduler::{Habits, Listing, Patience, Row, Scheduler, Standing, Survey, Words, words},
     transport::Transport,
 };
 
@@ -48,12 +48,15 @@ impl Scheduler for Local {
     }
 
     fn survey_commands(&self) -> Vec<Words> {
-        vec![["hash", "flock", "setsid"].map(String::from).into()]
+        vec![words(["hash", "flock", "setsid"])]
     }
 
     fn read_survey(&self, replies: &[Reply]) -> Result<Survey, ClusterError> {
         replies.iter().try_for_each(|reply| reply.succeeded().map(drop))?;
-        Ok(Survey { inventory: Inventory { pools: self.pools.clone() }, hides_jobs: false })
+        Ok(Survey {
+            inventory: Inventory { pools: self.pools.clone() },
+            habits: Habits { hides_jobs: false, keeps_history: false },
+        })
     }
 
     /// A job waits for its devices if it has any, and otherwise for its CPUs.
@@ -84,8 +87,11 @@ impl Scheduler for Local {
         }
     }
 
-    fn list_command(&self, names: &[&str]) -> Words {
-        ["scheduler_list"].iter().chain(names).map(|word| (*word).to_owned()).collect()
+    fn list_command(&self, attempts: &[&Attempt], _: Habits) -> Words {
+        ["scheduler_list".to_owned()]
+            .into_iter()
+            .chain(attempts.iter().map(|attempt| attempt.name.to_string()))
+            .collect()
     }
 
     fn read_list(&self, reply: &Reply) -> Result<Listing, ClusterError> {

@@ -45,7 +45,11 @@ pub(crate) fn read(
         piece.reply.succeeded()?;
         let end = offset(request) + piece.bytes.len() as u64;
         let complete = piece.is_last(request, end, patience, now);
-        Ok(LogRead { after_gap: false, bytes: piece.bytes.to_vec(), cursor: end.to_string(), complete })
+        let mut bytes = piece.bytes.to_vec();
+        if complete && !piece.reply.errors.is_empty() {
+            bytes.extend(format!("{}\n", piece.reply.errors).bytes());
+        }
+        Ok(LogRead { after_gap: false, bytes, cursor: end.to_string(), complete })
     };
     Ok(requests.iter().map(read_one).collect())
 }

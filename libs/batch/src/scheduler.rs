@@ -1,13 +1,20 @@
 //! What differs between schedulers. All of it is pure.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use tolvo_backend::{ClusterError, Launch};
-use tolvo_model::{ByteSize, Cause, Cpus, Delivery, Failure, Inventory, Timestamp, Waiting};
+use tolvo_model::{
+    Attempt, ByteSize, Cause, Cpus, Delivery, Failure, Inventory, Pool, PoolName, PoolSettings, Timespan,
+    Timestamp, Waiting,
+};
 
 use crate::call::Reply;
 
 pub(crate) type Words = Vec<String>;
+
+pub(crate) fn words<const N: usize>(words: [&str; N]) -> Words {
+    words.map(String::from).into()
+}
 
 pub(crate) trait Scheduler: Send + Sync {
     /// Shell code that defines `scheduler_submit` and `scheduler_cancel`.
@@ -23,16 +30,29 @@ pub(crate) trait Scheduler: Send + Sync {
 
     fn read_submit(&self, reply: &Reply) -> Delivery;
 
-    /// A command that lists the native jobs with these names, ended ones too.
-    fn list_command(&self, names: &[&str]) -> Words;
+    /// A command that lists the native jobs of these attempts, with the ended ones that it remembers.
+    fn list_command(&self, attempts: &[&Attempt], habits: Habits) -> Words;
 
     fn read_list(&self, reply: &Reply) -> Result<Listing, ClusterError>;
 }
 
 pub(crate) struct Survey {
     pub(crate) inventory: Inventory,
-    /// Whether each account sees only its own jobs.
+    pub(crate) habits: Habits,
+}
+
+/// How a site has set up its scheduler.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Habits {
+    /// Each account sees only its own jobs.
     pub(crate) hides_jobs: bool,
+    /// It lists ended jobs if asked for its history.
+    pub(crate) keeps_history: bool,
+}
+
+impl Habits {
+    /// For before the first survey: with these, no job that exists can look absent.
+    pub(crate) const CAUTIOUS: Self = Self { hides_jobs: true, keeps_history: false };
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -62,6 +82,11 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    /// PBS does not always spell the server's part of an id the same way.
+    pub(crate) fn has_id(&self, id: &str) -> bool {
+        self.id.split('.').next() == id.split('.').next()
+    }
+
     pub(crate) fn new(name: &str, id: &str, state: &str, standing: Standing) -> Self {
         Self {
             name: name.to_owned(),
@@ -114,4 +139,38 @@ pub(crate) struct Patience {
     pub(crate) files: Duration,
     /// For somebody to mend what keeps a job from ever starting.
     pub(crate) stuck: Duration,
+}
+
+/// `[DAYS-][HOURS:]MINUTES:SECONDS`. Words such as `infinite` mean that there is none.
+pub(crate) fn time_limit(text: &str) -> Option<Timespan> {
+    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
+    let parts = clock.rsplit(':').zip([1, 60, 3600]).chain([(days, 86_400)]);
+    let seconds = parts.map(|(count, unit)| Some(u64::from(count.parse::<u32>().ok()?) * unit));
+    seconds.sum::<Option<u64>>().map(Timespan::from_secs)
+}
+
+/// Always with hours: Slurm would read a shorter form as minutes, and PBS as seconds.
+pub(crate) fn clock_time(time: Timespan) -> String {
+    let seconds = time.whole_secs();
+    format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+/// The pools that the configuration lists, as `resolve` finds and corrects them.
+pub(crate) fn narrow(
+    found: &[Pool],
+    declared: &BTreeMap<PoolName, PoolSettings>,
+    resolve: impl Fn(&PoolName, &PoolSettings) -> Option<Pool>,
+) -> Result<Vec<Pool>, ClusterError> {
+    let mut pools = Vec::new();
+    for (name, settings) in declared {
+        match resolve(name, settings) {
+            Some(pool) => pools.push(Pool { name: name.clone(), by_name_only: false, ..pool }),
+            None => tracing::warn!(pool = %name, "the cluster has nothing that matches this pool"),
+        }
+    }
+    if pools.is_empty() {
+        let names = found.iter().map(|pool| pool.name.as_str()).collect::<Vec<_>>().join(", ");
+        return Err(ClusterError(format!("the cluster has none of the configured pools; it has {names}")));
+    }
+    Ok(pools)
 }

@@ -24,7 +24,7 @@ use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, api::ListParams};
 use serde::Deserialize;
-use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, async_trait};
+use tolvo_backend::{Backend, ClusterError, Hints, Launch, LogRead, LogRequest, NativeRules, async_trait};
 use tolvo_model::{
     Access, Attempt, AttemptName, ClusterName, Delivery, FieldError, Inventory, Observation, ParseError,
     PoolName, PoolSettings, Setback, Timespan, Timestamp,
@@ -71,14 +71,17 @@ impl KubernetesSettings {
         errors.extend(FieldError::for_short_intervals(&[("inventory_interval", self.inventory_interval)]));
         errors
     }
+}
 
-    /// Why `setting` cannot be on an allow list, if that is so.
-    pub fn objection_to(setting: &str) -> Option<String> {
+/// What `native.kubernetes` may hold.
+pub const KUBERNETES_RULES: NativeRules = NativeRules {
+    harmless: &[],
+    objection: |setting| {
         const KNOWN: [&str; 3] = ["host_network", "host_ipc", "capability:NAME"];
         let is_known = KNOWN.contains(&setting) || setting.starts_with("capability:");
         (!is_known).then(|| ParseError::unknown_value(setting, &KNOWN).to_string())
-    }
-}
+    },
+};
 
 pub struct KubernetesCluster {
     connection: Arc<Connection>,

@@ -161,7 +161,7 @@ fn pools_of(node: &Node) -> Vec<Pool> {
             .filter(|(name, _)| is_gaudi && (*name == "hugepages-2Mi" || name.ends_with("/efa")));
         let base = sized(&accelerator.device.to_string())?;
         Some(Pool {
-            address: PoolAddress { queue: None, resource: Some(resource.to_owned()), selector },
+            address: PoolAddress { resource: Some(resource.to_owned()), selector, ..PoolAddress::default() },
             accelerated_permille: (1000 * weight(&accelerator) / all.max(1)) as u32,
             extra_per_node: extra
                 .filter_map(|(name, amount)| Some((name.to_owned(), amount.parse().ok()?)))

@@ -22,8 +22,8 @@ pub use jiff::Timestamp;
 pub use names::{AttemptName, ClusterName, HostName, JobId, JobKey, PoolName, ProjectName, UnixUser, UserId};
 pub use observation::{Delivery, Doom, NativePhase, Observation, Poll, Setback, Sighting};
 pub use pool::{
-    AcceleratorSettings, AllowList, ClusterKind, ClusterStatus, Fleet, Images, Inventory, Pool, PoolAddress,
-    PoolSettings, Site,
+    AcceleratorSettings, AllowList, ClusterKind, ClusterStatus, Fleet, Images, Inventory, PbsAddress,
+    PbsDialect, Pool, PoolAddress, PoolSettings, Site,
 };
 pub use record::{
     Allocation, Assignment, Attempt, Cause, Ending, Failure, Job, Outcome, Phase, Progress, Stage, Stale,

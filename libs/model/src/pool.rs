@@ -131,6 +131,24 @@ pub struct PoolAddress {
     pub resource: Option<String>,
     /// Labels that a node must have.
     pub selector: BTreeMap<String, String>,
+    pub pbs: Option<PbsAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PbsAddress {
+    pub dialect: PbsDialect,
+    /// What a node must have: properties in Torque, and `RESOURCE=VALUE` in OpenPBS.
+    pub terms: Vec<String>,
+    /// Where every job takes a whole node, the number of CPUs that asks for one.
+    pub ppn: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PbsDialect {
+    Torque,
+    /// Also PBS Professional.
+    OpenPbs,
 }
 
 /// Whether a pool runs containers.
@@ -161,6 +179,8 @@ pub struct PoolSettings {
     pub resource: Option<String>,
     #[serde(default)]
     pub node_selector: BTreeMap<String, String>,
+    pub properties: Option<Vec<String>>,
+    pub ppn: Option<NonZeroU32>,
 }
 
 /// A pool's accelerators as the configuration describes them.

@@ -143,7 +143,7 @@ pub struct Native {
     /// Long `sbatch` options, without the dashes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slurm: Option<BTreeMap<String, OptionValue>>,
-    /// `qsub` resources.
+    /// `qsub -l` resources, and the options `hold`, `priority` and `rerunnable`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pbs: Option<BTreeMap<String, OptionValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]

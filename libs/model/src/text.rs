@@ -73,7 +73,7 @@ macro_rules! string_enum {
             type Err = $crate::ParseError;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
-                let known = Self::ALL.iter().copied().find(|value| value.as_str() == text);
+                let known = Self::ALL.iter().copied().find(|value| value.as_str().eq_ignore_ascii_case(text));
                 known
                     $(.or(Some(Self::$fallback)))?
                     .ok_or_else(|| $crate::ParseError::unknown_value(text, &[$($text),+]))

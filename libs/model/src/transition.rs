@@ -289,8 +289,9 @@ impl Attempt {
             self.phase = Phase::Ended(Ending::new(outcome.clone(), now));
             return;
         }
+        // If another copy than the recorded one has run, the next poll must ask for that one.
+        self.native_id = trace.cloned().or(self.native_id.take());
         if self.is_undelivered() && trace.is_some() {
-            self.native_id = trace.cloned();
             self.phase = Phase::Pending(in_the_queue());
         }
         let since = *self.absent_since.get_or_insert(now);

@@ -91,7 +91,7 @@ fn the_state_decides_and_never_the_exit_code() {
 
 #[test]
 fn the_schedulers_verdict_outranks_the_wrappers_record() {
-    let trapped = [STARTED, &["exit 0 160 0 signalled 5"]].concat();
+    let trapped = [STARTED, &["signal TERM", "exit 160 0 5"]].concat();
     assert_eq!(end(judge(&row(7, "TIMEOUT", 0), &trapped)), failed(Cause::TimeLimit, Some(0)));
     let notes = [
         "note slurmstepd-dgx: error: Job 7 exceeded memory limit (9 > 4), being killed",
@@ -112,7 +112,7 @@ fn a_node_failure_is_final_only_once_no_requeue_follows() {
 
 #[test]
 fn a_requeued_job_is_pending_although_its_script_exited_zero() {
-    let files = [STARTED, &["exit 0 160 0 signalled 5"]].concat();
+    let files = [STARTED, &["signal TERM", "exit 160 0 5"]].concat();
     let requeued = sighting(judge("7|tolvo-a|alice|PENDING|1|1|0|999|999|cpu=1|BeginTime|\n", &files));
     assert!(matches!(requeued.phase, NativePhase::Pending(_)));
     assert_eq!((requeued.restarts, requeued.started_at, requeued.allocated), (Some(1), None, None));
@@ -123,17 +123,18 @@ fn once_slurm_has_forgotten_a_job_its_files_decide() {
     let with = |lines: &[&str]| judge("", &[STARTED, lines].concat());
     let time_limit =
         "note slurmstepd-dgx: error: *** JOB 7 ON dgx CANCELLED AT 2026-12-25T10:43:33 DUE TO TIME LIMIT ***";
-    assert_eq!(end(with(&["exit 0 160 0 finished 5"])), (State::Succeeded, None, Some(0)));
-    assert_eq!(end(with(&["exit 0 160 3 finished 5"])), failed(Cause::ExitCode, Some(3)));
-    assert_eq!(end(with(&["exit 0 160 0 signalled 5", time_limit])), failed(Cause::TimeLimit, Some(0)));
-    let after_requeue =
-        ["start 1 200", "exit 1 260 0 finished 9", "note *** JOB 7 CANCELLED DUE TO NODE FAILURE ***"];
+    assert_eq!(end(with(&["exit 160 0 5"])), (State::Succeeded, None, Some(0)));
+    assert_eq!(end(with(&["exit 160 3 5"])), failed(Cause::ExitCode, Some(3)));
+    assert_eq!(end(with(&["signal TERM", "exit 160 0 5", time_limit])), failed(Cause::TimeLimit, Some(0)));
+    let after_requeue = ["start 1 200", "exit 260 0 9", "note *** JOB 7 CANCELLED DUE TO NODE FAILURE ***"];
     assert_eq!(end(with(&after_requeue)).0, State::Succeeded);
+
+    assert_eq!(end(with(&["signal TERM", "has scheduler.log"])), (State::Cancelled, None, None));
 
     let no_sign = Observation::Absent { trace: Some("7".into()), grace: PATIENCE.files };
     assert_eq!(with(&[]), no_sign);
-    assert_eq!(with(&["exit 0 160 0 signalled 5"]), no_sign, "a stopped script's 0 is no success");
-    assert_eq!(with(&["exit 0 16"]), no_sign);
+    assert_eq!(with(&["signal TERM", "exit 160 0 5"]), no_sign, "a stopped script's 0 is no success");
+    assert_eq!(with(&["exit 16"]), no_sign);
 }
 
 #[test]
@@ -161,7 +162,9 @@ fn only_the_claims_owner_counts() {
 
 #[test]
 fn a_wrapper_that_cannot_use_its_folder_is_a_failed_launch() {
-    assert_eq!(end(judge(&row(7, "FAILED", 96 << 8), &[])), failed(Cause::NodeFailure, None));
+    for code in [96, 254] {
+        assert_eq!(end(judge(&row(7, "FAILED", code << 8), &[])), failed(Cause::NodeFailure, None));
+    }
     assert_eq!(end(judge(&row(7, "FAILED", 96 << 8), STARTED)), failed(Cause::ExitCode, Some(96)));
 }
 
@@ -183,9 +186,9 @@ fn a_log_is_complete_only_once_it_has_all_that_the_wrapper_wrote() {
         let read = logs::read(&[&request], &replies, PATIENCE, at(seconds_later)).unwrap().remove(0).unwrap();
         (read.cursor, read.complete)
     };
-    assert_eq!(read("tolvo-a 9 exit 0 160 0 finished 5\ncd", 10), ("4".into(), false));
-    assert_eq!(read("tolvo-a 9 exit 0 160 0 finished 5\ncde", 0), ("5".into(), true));
-    assert_eq!(read("tolvo-a 3 exit 0 160 0 finished 5\ncde", 0), ("5".into(), false), "the read was full");
+    assert_eq!(read("tolvo-a 9 exit 160 0 5\ncd", 10), ("4".into(), false));
+    assert_eq!(read("tolvo-a 9 exit 160 0 5\ncde", 0), ("5".into(), true));
+    assert_eq!(read("tolvo-a 3 exit 160 0 5\ncde", 0), ("5".into(), false), "the read was full");
     assert_eq!(read("tolvo-a 9 start 0 100\n", 10), ("2".into(), false), "its exit record has yet to show");
     assert_eq!(read("tolvo-a 9 start 0 100\n", 90), ("2".into(), true));
 }

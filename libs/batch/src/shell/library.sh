@@ -4,10 +4,12 @@
 #
 #   job, task, script   the wrapper, the user's command as data, and the user's script
 #   claim               a link naming the one native job that may run the command, or `stopped`
-#   status, log         the wrapper's record of starts and exits, and the command's output
+#   status, log         the wrapper's record of starts, signals and exits, and the command's output
 #   scheduler.log       what the scheduler and the login scripts printed
 
 declare marker root wrapper
+# A scheduler may set this to the pattern of messages that belong at the end of the log.
+kill_message=
 not_sent=75
 
 # begin MARKER FOLDER: FOLDER is absolute, or relative to the home.
@@ -68,19 +70,22 @@ evidence() {
     printf '%(%s)T\n' -1
     for name; do
         [[ ! -L $name/claim ]] || claims+=("$name/claim")
+        [[ ! -e $name/scheduler.log ]] || echo "$name has scheduler.log"
         [[ ! -s $name/scheduler.log ]] || notes+=("$name/scheduler.log")
         [[ ! -f $name/status ]] || while read -r line; do echo "$name $line"; done <"$name/status"
     done
     ((!${#claims[@]})) || find "${claims[@]}" -maxdepth 0 -printf '%h claim %l\n' || return
-    ((!${#notes[@]})) || LC_ALL=C grep -aHiE '\*\*\* JOB|exceeded memory|oom[-_]kill' "${notes[@]}" |
+    ((!${#notes[@]})) || LC_ALL=C grep -aHiE '\*\*\* JOB|exceeded memory|oom[-_]kill|=>> PBS' "${notes[@]}" |
         LC_ALL=C sed 's|/scheduler\.log:| note |'
 }
 
-# read_log NAME OFFSET LIMIT: a line with NAME, LIMIT and the wrapper's last record, then the bytes.
+# read_log NAME OFFSET LIMIT: a line with NAME, LIMIT and the wrapper's last start or exit, then the
+# bytes. The scheduler's kill message goes to stderr.
 read_log() {
     local line last=
-    [[ ! -f $1/status ]] || while read -r line; do last=$line; done <"$1/status"
+    [[ ! -f $1/status ]] || while read -r line; do [[ $line == signal* ]] || last=$line; done <"$1/status"
     echo "$1 $3 $last"
+    [[ -z $kill_message || ! -s $1/scheduler.log ]] || LC_ALL=C grep -aF -- "$kill_message" "$1/scheduler.log" >&2
     [[ ! -e $1/log ]] || dd if="$1/log" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64k status=none
 }
 

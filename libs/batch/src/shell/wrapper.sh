@@ -5,8 +5,7 @@
 
 tolvo_no_folder=96
 tolvo_second_copy=97
-tolvo_id=${TOLVO_NATIVE_ID:-$SLURM_JOB_ID}
-tolvo_restart=${SLURM_RESTART_COUNT:-0}
+tolvo_id=${TOLVO_NATIVE_ID:-${SLURM_JOB_ID:-$PBS_JOBID}}
 unset TOLVO_NATIVE_ID
 # Whatever the login scripts have set must not end the wrapper early.
 set +euC
@@ -21,6 +20,8 @@ ln -s -- "$tolvo_id" claim
 declare tolvo_workdir tolvo_variables tolvo_special_variables tolvo_command
 # shellcheck source=/dev/null
 source ./task
+tolvo_restart=${SLURM_RESTART_COUNT:-0}
+[[ -n $SLURM_JOB_ID || ! -f status ]] || tolvo_restart=$(grep -c ^start status)
 printf 'start %s %(%s)T\n' "$tolvo_restart" -1 >>status
 
 tolvo_run() {
@@ -56,14 +57,16 @@ exec 4< <(
 exec 3>&-
 read -r tolvo_child <&4
 
-tolvo_ending=finished
-trap 'tolvo_ending=signalled; kill -TERM "$tolvo_child"' TERM
+tolvo_stopped=
+# Recorded at once, since a KILL may follow before the command has ended.
+trap 'kill -TERM "$tolvo_child"; tolvo_stopped=1; echo "signal TERM" >>status' TERM
 for tolvo_signal in HUP INT USR1 USR2; do
     # shellcheck disable=SC2064 # The signal's name is meant to be fixed now.
     trap "kill -$tolvo_signal $tolvo_child" "$tolvo_signal"
 done
-# Over 128 is a signal or the time-out, which lets an older bash run its traps. Else the helper was killed.
-while read -r -t 1 tolvo_code <&4; (($? > 128)); do :; done
+# Over 128 is a signal. There is no time-out, which could fall in mid-line and lose the status.
+while read -r tolvo_code <&4; (($? > 128)); do :; done
+# Only a KILL keeps the helper from reporting.
 : "${tolvo_code:=137}"
 
 # Something that the command left running may hold the pipe open for ever.
@@ -71,5 +74,7 @@ for _ in {1..250}; do
     kill -0 "$tolvo_copier" 2>/dev/null || break
     sleep 0.02
 done
-printf 'exit %s %(%s)T %s %s %s\n' "$tolvo_restart" -1 "$tolvo_code" "$tolvo_ending" "$(wc -c <log)" >>status
+printf 'exit %(%s)T %s %s\n' -1 "$tolvo_code" "$(wc -c <log)" >>status
+# PBS tells a deleted job from a finished one only by the signal that ended its shell.
+[[ -z $tolvo_stopped || -z $PBS_JOBID ]] || { trap - TERM && kill -TERM $$; }
 exit "$tolvo_code"

@@ -4,7 +4,10 @@ use tolvo_backend::ClusterError;
 use tolvo_model::{AcceleratorKind, ByteSize, Device, Timespan};
 
 use super::{fields, format_option};
-use crate::{call::Reply, scheduler::Words};
+use crate::{
+    call::Reply,
+    scheduler::{Words, time_limit},
+};
 
 const FIELDS: [&str; 11] = [
     "NodeList",
@@ -81,14 +84,6 @@ fn node(line: &str) -> Option<Node> {
         memory: ByteSize::from_mib(memory.parse().ok()?),
         devices: devices(gres, used),
     })
-}
-
-/// `[DAYS-][HOURS:]MINUTES:SECONDS`. Words such as `infinite` mean that there is none.
-fn time_limit(text: &str) -> Option<Timespan> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let parts = clock.rsplit(':').zip([1, 60, 3600]).chain([(days, 86_400)]);
-    let seconds = parts.map(|(count, unit)| Some(u64::from(count.parse::<u32>().ok()?) * unit));
-    seconds.sum::<Option<u64>>().map(Timespan::from_secs)
 }
 
 /// Reads `gpu:a100:4(S:0-1),gpu:1g.10gb:7(IDX:0,2)` into names and counts.

@@ -10,6 +10,7 @@ use tolvo_backend::ClusterError;
 use tolvo_model::{Accelerator, ByteSize, Cpus, Pool, PoolAddress, PoolName, PoolSettings};
 
 use super::nodes::{Gres, Node};
+use crate::scheduler;
 
 pub(super) fn discover(nodes: &[Node], hands_out_cores: bool) -> Vec<Pool> {
     let mut partitions = BTreeMap::<&str, Vec<&Node>>::new();
@@ -107,22 +108,9 @@ pub(super) fn narrow(
     if declared.is_empty() {
         return Ok(found);
     }
-    let mut pools = Vec::new();
-    for (name, settings) in declared {
-        match meant_by(name, settings, &found) {
-            Some(pool) => pools.push(settings.applied_to(Pool {
-                name: name.clone(),
-                by_name_only: false,
-                ..pool.clone()
-            })),
-            None => tracing::warn!(pool = %name, "Slurm has no partition or GRES that matches this pool"),
-        }
-    }
-    if pools.is_empty() {
-        let names = found.iter().map(|pool| pool.name.as_str()).collect::<Vec<_>>().join(", ");
-        return Err(ClusterError(format!("Slurm has none of the configured pools; it has {names}")));
-    }
-    Ok(pools)
+    scheduler::narrow(&found, declared, |name, settings| {
+        Some(settings.applied_to(meant_by(name, settings, &found)?.clone()))
+    })
 }
 
 fn meant_by<'a>(name: &PoolName, settings: &PoolSettings, found: &'a [Pool]) -> Option<&'a Pool> {

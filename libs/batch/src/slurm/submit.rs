@@ -3,7 +3,10 @@
 use tolvo_backend::Launch;
 use tolvo_model::{Access, Delivery, OptionValue, Setback, WaitReason};
 
-use crate::{call::Reply, scheduler::Words};
+use crate::{
+    call::{Reply, summary},
+    scheduler::{Words, clock_time},
+};
 
 /// Options that Tolvo sets, or that would put a job beyond its reach or its grant.
 const RESERVED: &[&str] = &[
@@ -56,9 +59,13 @@ const BROKEN_EXCHANGES: [&str; 7] = [
     "authentication error",
 ];
 
-/// `sbatch` takes any prefix of an option that is not itself an option's name.
-pub(super) fn is_reserved(option: &str) -> bool {
-    RESERVED.iter().any(|reserved| reserved.starts_with(option))
+pub(super) fn objection(option: &str) -> Option<String> {
+    if option.starts_with('-') {
+        return Some("write the option's long name without dashes in front".to_owned());
+    }
+    // `sbatch` takes any prefix of an option that is not itself an option's name.
+    let is_reserved = RESERVED.iter().any(|reserved| reserved.starts_with(option));
+    is_reserved.then(|| format!("`{option}` would undo what Tolvo itself tells sbatch"))
 }
 
 /// Everything is an argument, so no value can start a new `#SBATCH` line.
@@ -81,7 +88,7 @@ pub(super) fn options(launch: &Launch) -> Words {
     // Partitions do not own their devices, so the type is always sent.
     let gres = address.resource.as_ref().zip(granted.accelerator.as_ref());
     options.extend(gres.map(|(gres, accelerator)| format!("--gres={gres}:{}", accelerator.count)));
-    options.extend(granted.time.map(|time| format!("--time={}", clock_time(time.whole_secs()))));
+    options.extend(granted.time.map(|time| format!("--time={}", clock_time(time))));
     if let Access::Unix { account: Some(account), .. } = &assignment.access {
         options.push(format!("--account={account}"));
     }
@@ -96,11 +103,6 @@ fn native_option((name, value): (&String, &OptionValue)) -> Words {
     }
 }
 
-/// Always with hours: a shorter form would be read as minutes.
-fn clock_time(seconds: u64) -> String {
-    format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
-}
-
 pub(super) fn parse(reply: &Reply) -> Delivery {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| reply.errors.contains(phrase));
     let output = reply.text();
@@ -108,9 +110,7 @@ pub(super) fn parse(reply: &Reply) -> Delivery {
     let id = output.lines().last().and_then(|line| line.split(';').next()?.parse::<u64>().ok());
     match (reply.code, id) {
         (0, Some(id)) => Delivery::Accepted { native_id: id.to_string() },
-        (0, None) => {
-            Delivery::Unknown(format!("sbatch printed no job id: {}", crate::call::summary(&output)))
-        }
+        (0, None) => Delivery::Unknown(format!("sbatch printed no job id: {}", summary(&output))),
         _ if says(&PASSING_REFUSALS) => {
             Delivery::NotTaken(Setback::later(WaitReason::Quota, reply.complaint()))
         }
@@ -170,13 +170,17 @@ mod tests {
 
     #[test]
     fn a_short_limit_never_becomes_zero_or_minutes() {
-        assert_eq!([29, 89, 90_000].map(clock_time), ["0:00:29", "0:01:29", "25:00:00"]);
+        assert_eq!(
+            [29, 89, 90_000].map(tolvo_model::Timespan::from_secs).map(clock_time),
+            ["0:00:29", "0:01:29", "25:00:00"]
+        );
     }
 
     #[test]
     fn abbreviations_of_reserved_options_are_reserved() {
+        let is_reserved = |option: &str| objection(option).is_some();
         assert!(is_reserved("part") && is_reserved("uid"));
         assert!(!is_reserved("time-min") && !is_reserved("mem-bind"));
-        assert!(!crate::SlurmSettings::HARMLESS_OPTIONS.iter().any(|option| is_reserved(option)));
+        assert!(!crate::SLURM_RULES.harmless.iter().any(|option| is_reserved(option)));
     }
 }

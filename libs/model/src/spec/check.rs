@@ -152,6 +152,9 @@ impl JobSpec {
                 let plain = is_made_of(name, LABEL_BYTES, "-_") && !name.starts_with('-');
                 findings.require(plain, &field, "write the option's long name without dashes in front");
                 findings.line(&field, &value.to_string(), PATH_BYTES);
+                // In `qsub -l`, a comma would begin another resource, past the site's allow list.
+                let is_one_value = scheduler != "pbs" || !value.to_string().contains(',');
+                findings.require(is_one_value, &field, "must not hold a comma");
                 let advice =
                     "`false` would send nothing; leave it out, or name its opposite, such as `no-requeue`";
                 findings.require(*value != OptionValue::Switch(false), &field, advice);
@@ -195,7 +198,7 @@ mod tests {
             "env": {"1A": "", "TOLVO_JOB_ID": "mine"},
             "labels": {"a b": "c"},
             "resources": {"time": "0s", "accelerator": {"model": "a100", "vendor": "amd"}},
-            "native": {"slurm": {"--qos": "normal", "comment": "a\n#SBATCH --uid=0", "requeue": false}},
+            "native": {"slurm": {"--qos": "normal", "comment": "a\n#SBATCH --uid=0", "requeue": false}, "pbs": {"file": "1gb,nodes=9"}},
         }));
         assert_eq!(
             fields(spec.check()),
@@ -210,6 +213,7 @@ mod tests {
                 "native.slurm.--qos",
                 "native.slurm.comment",
                 "native.slurm.requeue",
+                "native.pbs.file",
             ]
         );
     }

@@ -8,10 +8,10 @@ use std::{
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use tolvo_backend::Backend;
-use tolvo_batch::{BatchCluster, LocalSettings, SlurmSettings};
+use tolvo_backend::{Backend, NativeRules};
+use tolvo_batch::{BatchCluster, LocalSettings, PBS_RULES, RemoteSettings, SLURM_RULES};
 use tolvo_formats::strict;
-use tolvo_kubernetes::{KubernetesCluster, KubernetesSettings};
+use tolvo_kubernetes::{KUBERNETES_RULES, KubernetesCluster, KubernetesSettings};
 use tolvo_model::{AllowList, ClusterKind, ClusterName, PoolName, PoolSettings, Site, Timespan, is_slip_for};
 
 use super::Reader;
@@ -28,7 +28,8 @@ pub(crate) struct ClusterConfig {
 #[derive(Clone, Debug)]
 pub(crate) enum Adapter {
     Kubernetes(KubernetesSettings),
-    Slurm(SlurmSettings),
+    Slurm(RemoteSettings),
+    Pbs(RemoteSettings),
     Local(LocalSettings),
 }
 
@@ -38,6 +39,7 @@ impl Adapter {
         match self {
             Self::Kubernetes(settings) => Arc::new(KubernetesCluster::new(name, settings, installation)),
             Self::Slurm(settings) => Arc::new(BatchCluster::slurm(settings)),
+            Self::Pbs(settings) => Arc::new(BatchCluster::pbs(settings)),
             Self::Local(settings) => {
                 Arc::new(BatchCluster::local(settings, &data_dir.join("jobs").join(name.as_str())))
             }
@@ -77,33 +79,38 @@ pub(super) fn read(at: &str, mut section: Value, reader: &mut Reader) -> Option<
             for error in settings.check() {
                 reader.refuse(strict::join(at, &error.field), error.message);
             }
-            check_pools(at, &settings.pools, &["queue"], reader);
+            check_pools(
+                at,
+                &settings.pools,
+                &["default_image", "extra_per_node", "node_selector", "resource"],
+                reader,
+            );
             Adapter::Kubernetes(settings)
         }
-        ClusterKind::Slurm => {
-            let mut settings: SlurmSettings = own_keys(at, &section, reader)?;
-            existing_file(&format!("{at}.ssh.key_file"), &mut settings.ssh.key_file, reader);
-            existing_file(&format!("{at}.ssh.known_hosts_file"), &mut settings.ssh.known_hosts_file, reader);
-            for error in settings.check() {
-                reader.refuse(strict::join(at, &error.field), error.message);
-            }
-            check_pools(at, &settings.pools, &["default_image", "extra_per_node", "node_selector"], reader);
-            Adapter::Slurm(settings)
+        ClusterKind::Slurm => Adapter::Slurm(remote(at, &section, &["queue", "resource"], reader)?),
+        ClusterKind::Pbs => {
+            Adapter::Pbs(remote(at, &section, &["queue", "resource", "properties", "ppn"], reader)?)
         }
         ClusterKind::Local => {
             let settings: LocalSettings = own_keys(at, &section, reader)?;
-            let foreign = ["default_image", "extra_per_node", "node_selector", "queue", "resource"];
-            check_pools(at, &settings.pools, &foreign, reader);
+            check_pools(at, &settings.pools, &[], reader);
             Adapter::Local(settings)
-        }
-        ClusterKind::Pbs => {
-            reader.refuse(format!("{at}.kind"), "this release has no adapter for PBS");
-            return None;
         }
     };
     let Common { kind, description, labels, keep_finished, .. } = common;
     let cluster = ClusterConfig { adapter, keep_finished: keep_finished.unwrap_or(KEEP_FINISHED) };
     Some((Site { kind, description, labels, allowed }, cluster))
+}
+
+fn remote(at: &str, section: &Value, pool_keys: &[&str], reader: &mut Reader) -> Option<RemoteSettings> {
+    let mut settings: RemoteSettings = own_keys(at, section, reader)?;
+    existing_file(&format!("{at}.ssh.key_file"), &mut settings.ssh.key_file, reader);
+    existing_file(&format!("{at}.ssh.known_hosts_file"), &mut settings.ssh.known_hosts_file, reader);
+    for error in settings.check() {
+        reader.refuse(strict::join(at, &error.field), error.message);
+    }
+    check_pools(at, &settings.pools, pool_keys, reader);
+    Some(settings)
 }
 
 fn own_keys<T: DeserializeOwned>(at: &str, section: &Value, reader: &mut Reader) -> Option<T> {
@@ -119,32 +126,33 @@ fn existing_file(key: &str, path: &mut Option<PathBuf>, reader: &mut Reader) {
     }
 }
 
-/// Refuses the keys that this kind of cluster would otherwise ignore.
-fn check_pools(at: &str, pools: &BTreeMap<PoolName, PoolSettings>, foreign: &[&str], reader: &mut Reader) {
+/// Of the keys that only some kinds have, refuses all but `own`, since they would be ignored.
+fn check_pools(at: &str, pools: &BTreeMap<PoolName, PoolSettings>, own: &[&str], reader: &mut Reader) {
     for (name, pool) in pools {
         let given = [
             ("default_image", pool.default_image.is_some()),
             ("extra_per_node", !pool.extra_per_node.is_empty()),
             ("node_selector", !pool.node_selector.is_empty()),
+            ("ppn", pool.ppn.is_some()),
+            ("properties", pool.properties.is_some()),
             ("queue", pool.queue.is_some()),
             ("resource", pool.resource.is_some()),
         ];
-        for (key, _) in given.iter().filter(|(key, is_given)| *is_given && foreign.contains(key)) {
+        for (key, _) in given.iter().filter(|(key, is_given)| *is_given && !own.contains(key)) {
             reader.refuse(format!("{at}.pools.{name}.{key}"), "does not apply to this kind of cluster");
         }
     }
 }
 
-/// Says why a setting cannot be allowed, if that is so.
-type Objection = fn(&str) -> Option<String>;
-
 fn allow_list(at: &str, Common { kind, allow, deny, .. }: &Common, reader: &mut Reader) -> AllowList {
-    let (harmless, objection): (&[&str], Objection) = match kind {
-        ClusterKind::Slurm => (SlurmSettings::HARMLESS_OPTIONS, SlurmSettings::objection_to),
-        ClusterKind::Kubernetes => (&[], KubernetesSettings::objection_to),
-        ClusterKind::Local | ClusterKind::Pbs => {
-            (&[], |_| Some("this kind of cluster has no native settings".to_owned()))
-        }
+    let NativeRules { harmless, objection } = match kind {
+        ClusterKind::Kubernetes => KUBERNETES_RULES,
+        ClusterKind::Slurm => SLURM_RULES,
+        ClusterKind::Pbs => PBS_RULES,
+        ClusterKind::Local => NativeRules {
+            harmless: &[],
+            objection: |_| Some("a local cluster has no native settings".to_owned()),
+        },
     };
     for (position, setting) in allow.iter().enumerate() {
         if let Some(objection) = objection(setting) {

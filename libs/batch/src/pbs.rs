@@ -1,0 +1,102 @@
+//! Torque and OpenPBS, through `qsub`, `qstat`, `qselect`, `qdel` and `pbsnodes`.
+//!
+//! Only their plain full listings are read. Tables cut ids short, and one odd environment value makes
+//! a whole XML or JSON document unreadable.
+
+mod nodes;
+mod pools;
+mod queue;
+mod records;
+mod submit;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+mod transcript;
+
+use std::collections::BTreeMap;
+
+use tolvo_backend::{ClusterError, Launch, NativeRules};
+use tolvo_model::{Attempt, Delivery, Inventory, PbsDialect, PoolName, PoolSettings};
+
+use self::records::Record;
+use crate::{
+    BatchCluster, RemoteSettings,
+    call::Reply,
+    scheduler::{Habits, Listing, Scheduler, Survey, Words, words},
+};
+
+/// What `native.pbs` may hold.
+pub const PBS_RULES: NativeRules =
+    NativeRules { harmless: &["priority", "rerunnable"], objection: submit::objection };
+
+impl BatchCluster {
+    pub fn pbs(settings: RemoteSettings) -> Self {
+        let declared = settings.pools.clone();
+        settings.connect(Pbs { declared })
+    }
+}
+
+#[derive(Default)]
+struct Pbs {
+    declared: BTreeMap<PoolName, PoolSettings>,
+}
+
+fn dialect(version: &Reply) -> Result<PbsDialect, ClusterError> {
+    // Some releases of Torque print their version on stderr.
+    let said = format!("{}\n{}", version.text(), version.errors).to_ascii_lowercase();
+    if said.contains("unknown option: version") {
+        let advice = "this `qstat` is one of Slurm's wrappers and not PBS; configure the cluster with kind = \"slurm\"";
+        Err(ClusterError(advice.to_owned()))
+    } else if said.contains("pbs_version") {
+        Ok(PbsDialect::OpenPbs)
+    } else if said.contains("version:") {
+        Ok(PbsDialect::Torque)
+    } else {
+        Err(ClusterError(format!(
+            "`qstat --version` names neither Torque nor OpenPBS: {}",
+            version.complaint()
+        )))
+    }
+}
+
+impl Scheduler for Pbs {
+    fn library(&self) -> &'static str {
+        include_str!("shell/pbs.sh")
+    }
+
+    fn survey_commands(&self) -> Vec<Words> {
+        [["qstat", "--version"], ["qstat", "-Bf"], ["qstat", "-Qf"], ["pbsnodes", "-a"]].map(words).into()
+    }
+
+    fn read_survey(&self, replies: &[Reply]) -> Result<Survey, ClusterError> {
+        let [version, server, queues, nodes] = replies else {
+            return Err(ClusterError("a reply is missing".to_owned()));
+        };
+        let dialect = dialect(version)?;
+        let server = Record::all("Server: ", &server.succeeded()?.text()).pop().unwrap_or_default();
+        let queues = pools::queues(&server, &Record::all("Queue: ", &queues.succeeded()?.text()));
+        let nodes = nodes::parse(dialect, &nodes.succeeded()?.text());
+        let pools = pools::Site { dialect, queues: &queues, nodes: &nodes }.pools(&self.declared)?;
+        let habits = Habits {
+            hides_jobs: !server.is_true("query_other_jobs"),
+            keeps_history: server.is_true("job_history_enable"),
+        };
+        Ok(Survey { inventory: Inventory { pools }, habits })
+    }
+
+    fn submit_options(&self, launch: &Launch) -> Words {
+        submit::options(launch)
+    }
+
+    fn read_submit(&self, reply: &Reply) -> Delivery {
+        submit::parse(reply)
+    }
+
+    fn list_command(&self, attempts: &[&Attempt], habits: Habits) -> Words {
+        queue::command(attempts, habits)
+    }
+
+    fn read_list(&self, reply: &Reply) -> Result<Listing, ClusterError> {
+        queue::parse(reply)
+    }
+}

@@ -1,0 +1,214 @@
+//! Turns nodes and queues into pools.
+//!
+//! Nodes with like hardware give a pool in the default queue, and `QUEUE:POOL` in each other queue.
+//! The properties that Intel DevCloud uses are known; a site declares pools for its own.
+
+use std::{collections::BTreeMap, num::NonZeroU32};
+
+use tolvo_backend::ClusterError;
+use tolvo_model::{
+    Accelerator, AcceleratorKind, Cpus, Device, PbsAddress, PbsDialect, Pool, PoolAddress, PoolName,
+    PoolSettings, Timespan, Vendor,
+};
+
+use super::{nodes::Node, records::Record};
+use crate::scheduler::time_limit;
+
+const GPU_COUNTS: [&str; 2] = ["gpus", "ngpus"];
+const INTEL_GPUS: [&str; 3] = ["gen9", "gen11", "iris_xe_max"];
+
+pub(super) struct Queue {
+    name: String,
+    is_default: bool,
+    max_time: Option<Timespan>,
+    default_time: Option<Timespan>,
+}
+
+/// Those that take jobs from users.
+pub(super) fn queues(server: &Record, queues: &[Record]) -> Vec<Queue> {
+    let open = queues.iter().filter(|queue| queue.is_true("enabled") && !queue.is_true("from_route_only"));
+    let default = server.first("default_queue").or(open.clone().next().map(|queue| queue.title.as_str()));
+    open.map(|queue| {
+        let time = |name| queue.first(name).or(server.first(name)).and_then(time_limit);
+        Queue {
+            name: queue.title.clone(),
+            is_default: Some(queue.title.as_str()) == default,
+            max_time: time("resources_max.walltime"),
+            default_time: time("resources_default.walltime"),
+        }
+    })
+    .collect()
+}
+
+/// A sort of node, and how to ask for it.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Sort {
+    name: String,
+    terms: Vec<String>,
+    device: Option<Device>,
+    /// The resource that counts its devices. With none, a job takes the whole node to have one.
+    counted_by: Option<String>,
+}
+
+impl Sort {
+    fn of(node: &Node) -> Self {
+        let terms = |words: &[Option<&str>]| {
+            words.iter().filter_map(|word| Some(node.property((*word)?)?.term.clone())).collect()
+        };
+        let known = |kind| {
+            let mut named =
+                node.properties.iter().map(|it| (it.word.as_str(), Device::from_site_name(kind, &it.word)));
+            named.find(|(_, device)| {
+                device.vendor.is_some() && (device.model.is_some() || device.mig.is_some())
+            })
+        };
+        let has = |word| node.property(word).is_some();
+        let counted_by = GPU_COUNTS.into_iter().find(|name| node.count(name).is_some()).map(String::from);
+
+        // DevCloud's compile nodes name the family that they compile for, but hold no board.
+        let board = known(AcceleratorKind::Fpga).filter(|_| has("fpga_runtime") || !has("fpga_compile"));
+        if board.is_some() || has("fpga_runtime") {
+            let (word, device) = board.unzip();
+            let device = Some(device.unwrap_or(Device::of_kind(AcceleratorKind::Fpga)));
+            Self {
+                name: word.unwrap_or("fpga").to_owned(),
+                terms: terms(&[Some("fpga_runtime"), word]),
+                device,
+                counted_by: None,
+            }
+        } else if counted_by.is_some() || has("gpu") {
+            let (word, device) = known(AcceleratorKind::Gpu).unzip();
+            let vendor = INTEL_GPUS.into_iter().any(has).then_some(Vendor::Intel);
+            let device = Some(device.unwrap_or(Device { vendor, ..Device::of_kind(AcceleratorKind::Gpu) }));
+            Self {
+                name: word.unwrap_or("gpu").to_owned(),
+                terms: terms(&[Some("gpu"), word]),
+                device,
+                counted_by,
+            }
+        } else if has("fpga_compile") {
+            Self { name: "fpga_compile".to_owned(), terms: terms(&[Some("fpga_compile")]), ..Self::default() }
+        } else {
+            Self { name: "cpu".to_owned(), ..Self::default() }
+        }
+    }
+}
+
+pub(super) struct Site<'a> {
+    pub(super) dialect: PbsDialect,
+    pub(super) queues: &'a [Queue],
+    pub(super) nodes: &'a [Node],
+}
+
+impl Site<'_> {
+    pub(super) fn pools(
+        &self,
+        declared: &BTreeMap<PoolName, PoolSettings>,
+    ) -> Result<Vec<Pool>, ClusterError> {
+        let found = self.discover();
+        if declared.is_empty() {
+            return if found.is_empty() {
+                Err(ClusterError("PBS has no nodes, or no open queue".to_owned()))
+            } else {
+                Ok(found)
+            };
+        }
+        crate::scheduler::narrow(&found, declared, |name, settings| {
+            Some(corrected(self.meant_by(name, settings, &found)?, settings))
+        })
+    }
+
+    /// A queue that has nodes of its own uses no others.
+    fn nodes_of(&self, queue: &Queue) -> impl Iterator<Item = &Node> {
+        let own = self.nodes.iter().find_map(|node| node.queue.as_ref().filter(|name| **name == queue.name));
+        self.nodes.iter().filter(move |node| node.queue.as_ref() == own)
+    }
+
+    fn discover(&self) -> Vec<Pool> {
+        let mut pools = Vec::new();
+        for queue in self.queues {
+            let mut sorts = BTreeMap::<String, (Sort, Vec<&Node>)>::new();
+            for node in self.nodes_of(queue) {
+                let sort = Sort::of(node);
+                sorts.entry(sort.name.clone()).or_insert((sort, Vec::new())).1.push(node);
+            }
+            for (name, (sort, nodes)) in sorts {
+                let name = if queue.is_default { name } else { format!("{}:{name}", queue.name) };
+                let by_name_only = !queue.is_default && nodes.iter().all(|node| node.queue.is_none());
+                let pool = name.parse().ok().and_then(|name| self.pool(name, queue, sort, &nodes));
+                pools.extend(pool.map(|pool| Pool { by_name_only, ..pool }));
+            }
+        }
+        pools
+    }
+
+    /// With `properties` or a `resource`, the nodes that have them; otherwise the pool of that name.
+    fn meant_by(&self, name: &PoolName, settings: &PoolSettings, found: &[Pool]) -> Option<Pool> {
+        let is_meant =
+            |queue: &&Queue| settings.queue.as_ref().map_or(queue.is_default, |name| *name == queue.name);
+        let queue = self.queues.iter().find(is_meant);
+        if settings.properties.is_none() && settings.resource.is_none() {
+            let elsewhere =
+                queue.filter(|queue| !queue.is_default).map(|queue| format!("{}:{name}", queue.name));
+            return found
+                .iter()
+                .find(|pool| pool.name.as_str() == elsewhere.as_deref().unwrap_or(name.as_str()))
+                .cloned();
+        }
+        let (queue, wanted) = (queue?, settings.properties.as_deref().unwrap_or_default());
+        let fits = |node: &&Node| {
+            wanted.iter().all(|it| node.property(it).is_some())
+                && settings.resource.iter().all(|it| node.count(it).is_some())
+        };
+        let nodes: Vec<&Node> = self.nodes_of(queue).filter(fits).collect();
+        let terms =
+            wanted.iter().map(|it| Some(nodes.first()?.property(it)?.term.clone())).collect::<Option<_>>()?;
+        let device = settings.accelerator.as_ref().map(|accelerator| Device::of_kind(accelerator.kind));
+        self.pool(
+            name.clone(),
+            queue,
+            Sort { terms, device, counted_by: settings.resource.clone(), ..Sort::default() },
+            &nodes,
+        )
+    }
+
+    fn pool(&self, name: PoolName, queue: &Queue, sort: Sort, nodes: &[&Node]) -> Option<Pool> {
+        let count = |node: &Node| sort.counted_by.as_ref().and_then(|name| node.count(name)).unwrap_or(1);
+        let largest = nodes.iter().max_by_key(|node| (count(node), node.cpus, node.memory))?;
+        // Nothing else would keep two jobs off one board. The smallest node must fit such a job too.
+        let whole_node = sort.device.is_some() && sort.counted_by.is_none();
+        let ppn = nodes.iter().map(|node| node.cpus).min().filter(|_| whole_node);
+        let cpus = Cpus::whole(ppn.unwrap_or(largest.cpus));
+        let shared =
+            largest.properties.iter().filter(|it| nodes.iter().all(|node| node.properties.contains(it)));
+        Some(Pool {
+            accelerator: sort.device.clone().map(|device| Accelerator { device, count: count(largest) }),
+            accelerated_permille: if sort.device.is_some() || sort.name == "fpga_compile" { 1000 } else { 0 },
+            nodes: nodes.len() as u32,
+            nodes_up: nodes.iter().filter(|node| node.is_up).count() as u32,
+            cpus_per_node: Some(cpus),
+            cpu_step: if whole_node { cpus } else { Cpus::ONE },
+            memory_per_node: largest.memory,
+            max_time: queue.max_time,
+            default_time: queue.default_time,
+            labels: shared.map(|property| (property.word.clone(), "true".to_owned())).collect(),
+            is_default: queue.is_default,
+            address: PoolAddress {
+                queue: Some(queue.name.clone()),
+                resource: sort.counted_by,
+                pbs: Some(PbsAddress { dialect: self.dialect, terms: sort.terms, ppn }),
+                ..PoolAddress::default()
+            },
+            ..Pool::new(name)
+        })
+    }
+}
+
+fn corrected(pool: Pool, settings: &PoolSettings) -> Pool {
+    let mut pool = settings.applied_to(pool);
+    if let Some(address) = &mut pool.address.pbs {
+        address.ppn = settings.ppn.map(NonZeroU32::get).or(address.ppn);
+        pool.cpu_step = address.ppn.and(pool.cpus_per_node).unwrap_or(Cpus::ONE);
+    }
+    pool
+}

@@ -1,0 +1,363 @@
+//! The parsers, on what real Torque and real OpenPBS printed.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tolvo_model::{
+    Access, Cause, ClusterKind, ClusterStatus, Decision, Entry, Fact, Grant, JobSpec, Pool, Progress,
+    Project, Setback, Site, Timestamp, WaitReason,
+};
+use tolvo_routing::{Reach, Route};
+
+use super::{transcript::Transcript, *};
+use crate::{
+    call::tests::reply,
+    evidence::Folders,
+    scheduler::{Row, Standing, Verdict},
+};
+
+const BOTH: [&str; 2] = ["torque", "openpbs"];
+
+fn folder(dialect: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("transcripts").join(dialect)
+}
+
+fn replay(dialect: &str, name: &str) -> Reply {
+    let Transcript { code, stdout, stderr } = Transcript::read(&folder(dialect).join(format!("{name}.txt")));
+    Reply { code, output: stdout, errors: String::from_utf8_lossy(&stderr).trim_end().to_owned() }
+}
+
+fn listing(dialect: &str, name: &str) -> Result<Listing, ClusterError> {
+    Pbs::default().read_list(&replay(dialect, name))
+}
+
+fn row(dialect: &str, case: &str) -> Row {
+    let Listing { mut rows, doubt } = listing(dialect, &format!("qstat-f-{case}")).unwrap();
+    assert_eq!((rows.len(), doubt), (1, None), "{dialect} {case}");
+    rows.remove(0)
+}
+
+fn survey(dialect: &str, server: &str, declared: Value) -> Result<Survey, ClusterError> {
+    let replies = ["version-qstat", server, "qstat-Qf", "pbsnodes-busy"].map(|name| replay(dialect, name));
+    Pbs { declared: serde_json::from_value(declared).unwrap() }.read_survey(&replies)
+}
+
+fn pools(dialect: &str, declared: Value) -> Vec<Pool> {
+    survey(dialect, "qstat-Bf", declared).unwrap().inventory.pools
+}
+
+/// Routes `spec` over `pools`, as the dispatcher would.
+fn launch(pools: Vec<Pool>, spec: Value) -> Launch {
+    let (name, spec) =
+        (|| "devcloud".parse().unwrap(), serde_json::from_value::<JobSpec>(spec).unwrap().canonical());
+    let entry = Entry::Shared(Access::Unix { user: "alice".parse().unwrap(), account: None });
+    let project = Project { grants: [(name(), Grant { entry, pools: None })].into(), ..Project::default() };
+    let site = Site {
+        kind: ClusterKind::Pbs,
+        description: None,
+        labels: [].into(),
+        allowed: ["hold", "file"].map(String::from).into(),
+    };
+    let fleet =
+        [(name(), ClusterStatus { inventory: Some(Inventory { pools }), ..ClusterStatus::default() })].into();
+    let route = Reach { project: &project, sites: &[(name(), site)].into(), fleet: &fleet }
+        .route(&spec, &"ada".parse().unwrap());
+    let Route::Place { assignment, .. } = route else { panic!("{route:?}") };
+    let job = json!({"id": "0".repeat(16), "project": "p", "user": "ada", "spec": spec, "warnings": [], "created_at": Timestamp::UNIX_EPOCH});
+    Launch {
+        name: "tolvo-a".parse().unwrap(),
+        job: serde_json::from_value(job).unwrap(),
+        task: 0,
+        attempt: 1,
+        assignment: *assignment,
+    }
+}
+
+/// The options after the name, the mail setting and the default queue.
+fn request(dialect: &str, declared: Value, spec: Value) -> String {
+    let options = Pbs::default().submit_options(&launch(pools(dialect, declared), spec)).join(" ");
+    options.strip_prefix("-N tolvo-a -m n -q batch ").unwrap_or(&options).to_owned()
+}
+
+#[test]
+fn the_dialect_and_the_servers_habits_are_detected() {
+    let habits = |dialect, server| survey(dialect, server, json!({})).unwrap().habits;
+    assert_eq!(habits("torque", "qstat-Bf"), Habits { hides_jobs: true, keeps_history: false });
+    assert_eq!(habits("openpbs", "qstat-Bf"), Habits { hides_jobs: false, keeps_history: true });
+    assert_eq!(habits("openpbs", "history-off-qstat-Bf"), Habits { hides_jobs: false, keeps_history: false });
+
+    assert!(
+        dialect(&reply(2, "", "Unknown option: version\nUsage:")).unwrap_err().0.contains("kind = \"slurm\"")
+    );
+    assert!(
+        dialect(&reply(127, "", "bash: qstat: command not found"))
+            .unwrap_err()
+            .0
+            .contains("command not found")
+    );
+    assert!(survey("openpbs", "server-down-pbsnodes", json!({})).is_err());
+}
+
+#[test]
+fn devclouds_properties_become_pools_in_both_dialects() {
+    for dialect in BOTH {
+        let describe = |pool: &Pool| {
+            let hardware = pool.accelerator.as_ref().map(ToString::to_string).unwrap_or_default();
+            format!(
+                "{} {hardware} up={} {}/{}",
+                pool.name,
+                pool.nodes_up,
+                pool.default_time.unwrap(),
+                pool.max_time.unwrap()
+            )
+        };
+        let listed: Vec<String> =
+            pools(dialect, json!({})).iter().filter(|pool| !pool.by_name_only).map(describe).collect();
+        assert_eq!(
+            listed,
+            ["arria10 fpga:arria10:1 up=0 6h/1d", "fpga_compile  up=1 6h/1d", "gpu gpu:intel:2 up=1 6h/1d"],
+            "{dialect}"
+        );
+    }
+}
+
+#[test]
+fn each_dialect_is_asked_in_its_own_words() {
+    let board = json!({"resources": {"accelerator": {"kind": "fpga", "model": "arria10"}}});
+    let gpu = json!({"resources": {"accelerator": {"kind": "gpu"}, "cpus_per_task": 1.5, "memory": "1G", "time": "90s"}});
+    let compile = json!({"placement": {"labels": {"fpga_compile": "true"}}, "native": {"pbs": {"hold": true, "file": "1gb"}}});
+    for (dialect, spec, expected) in [
+        ("torque", &board, "-l nodes=1:fpga_runtime:arria10:ppn=2 -l walltime=6:00:00"),
+        ("openpbs", &board, "-l select=1:ncpus=2:fpga_runtime=true:features=arria10 -l walltime=6:00:00"),
+        ("torque", &gpu, "-l nodes=1:gpu:ppn=2:gpus=1 -l mem=954mb -l walltime=0:01:30"),
+        ("openpbs", &gpu, "-l select=1:ncpus=2:mem=954mb:ngpus=1:gpu=true -l walltime=0:01:30"),
+        (
+            "torque",
+            &compile,
+            "-l nodes=1:fpga_compile:ppn=1 -l mem=2048mb -l walltime=6:00:00 -l file=1gb -h",
+        ),
+    ] {
+        assert_eq!(request(dialect, json!({}), spec.clone()), expected);
+    }
+    assert!(request("torque", json!({}), json!({"placement": {"queue": "paused"}})).contains("-q paused"));
+}
+
+#[test]
+fn a_site_declares_its_own_properties_and_whole_nodes() {
+    let whole =
+        json!({"fpga_compile": {"ppn": 2, "cpus_per_node": 24}, "missing": {"properties": ["nosuch"]}});
+    let eight = json!({"resources": {"cpus_per_task": 8}});
+    assert_eq!(
+        request("torque", whole.clone(), eight.clone()),
+        "-l nodes=1:fpga_compile:ppn=2 -l walltime=6:00:00"
+    );
+    assert_eq!(launch(pools("torque", whole), eight).assignment.granted.cpus.to_string(), "24");
+
+    let own = json!({"cards": {"properties": ["cfl"], "resource": "ngpus", "accelerator": {"kind": "gpu", "model": "a100"}}});
+    let two =
+        json!({"resources": {"accelerator": {"model": "a100", "count": 2}, "memory": "1Gi", "time": "1h"}});
+    assert_eq!(
+        request("openpbs", own, two),
+        "-l select=1:ncpus=8:mem=1024mb:ngpus=2:features=cfl -l walltime=1:00:00"
+    );
+    assert!(
+        survey("torque", "qstat-Bf", json!({"typo": {}})).is_err_and(|error| error.0.contains("arria10"))
+    );
+}
+
+#[test]
+fn neither_the_users_name_nor_a_variable_reaches_qsub() {
+    let spec = json!({"name": "a/b c", "env": {"SEED": "005"}, "command": ["true"]});
+    for dialect in BOTH {
+        let options =
+            Pbs::default().submit_options(&launch(pools(dialect, json!({})), spec.clone())).join(" ");
+        assert!(["a/b", "005", "-v", "-V"].iter().all(|text| !options.contains(text)), "{options}");
+    }
+}
+
+#[test]
+fn qsubs_reply_is_an_id_a_refusal_or_unknown() {
+    let delivery = |dialect, name| Pbs::default().read_submit(&replay(dialect, name));
+    for (dialect, id) in [("torque", "445961.head.cluster.test"), ("openpbs", "21.head.cluster.test")] {
+        assert_eq!(delivery(dialect, "qsub-ok"), Delivery::Accepted { native_id: id.into() });
+        for name in
+            ["qsub-unknown-queue", "qsub-over-walltime", "qsub-unknown-property", "qsub-unknown-option"]
+        {
+            assert!(
+                matches!(delivery(dialect, name), Delivery::NotTaken(Setback::Refused(_))),
+                "{dialect} {name}"
+            );
+        }
+        assert!(matches!(delivery(dialect, "qsub-disabled-queue"), Delivery::NotTaken(Setback::Later(_))));
+        assert!(matches!(delivery(dialect, "server-down-qsub"), Delivery::Unknown(_)));
+    }
+    assert!(matches!(Pbs::default().read_submit(&reply(0, "21.head.cluste*\n", "")), Delivery::Unknown(_)));
+}
+
+#[test]
+fn every_ending_reads_the_same_in_both_dialects() {
+    for dialect in BOTH {
+        for (case, verdict, code) in [
+            ("completed", Verdict::Completed, Some(0)),
+            ("output-dir-missing", Verdict::Completed, Some(0)),
+            ("exit3", Verdict::Exited, Some(3)),
+            ("exit255", Verdict::Exited, Some(255)),
+            ("sigkill", Verdict::Exited, Some(137)),
+            ("sigsegv", Verdict::Exited, Some(139)),
+            ("sigkill-session-leader", Verdict::Exited, Some(137)),
+            ("bad-shebang", Verdict::Exited, Some(127)),
+            ("bad-shell", Verdict::Exited, Some(254)),
+        ] {
+            let row = row(dialect, case);
+            assert_eq!((row.standing, row.exit_code), (Standing::Ended(verdict), code), "{dialect} {case}");
+        }
+        for case in ["deleted-running", "deleted-traps-term", "deleted-queued", "dependency-failed"] {
+            assert_eq!(row(dialect, case).standing, Standing::Ended(Verdict::Cancelled), "{dialect} {case}");
+        }
+        assert!(
+            matches!(row(dialect, "walltime").standing, Standing::Ended(Verdict::Failed(it)) if it.cause == Cause::TimeLimit)
+        );
+    }
+    assert_eq!(row("torque", "deleted-running").state, "C, status 271");
+    assert_eq!(row("torque", "copying-output").standing, Standing::Running);
+    assert_eq!(row("openpbs", "exiting").standing, Standing::Ended(Verdict::Completed));
+}
+
+#[test]
+fn a_negative_status_means_what_its_own_dialect_says() {
+    let cause = |dialect, from: &str, to: &str| {
+        let listing = replay(dialect, "qstat-f-walltime").text().replace(from, to);
+        match Pbs::default().read_list(&reply(0, &listing, "")).unwrap().rows.remove(0).standing {
+            Standing::Ended(Verdict::Failed(failure)) => failure.cause,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(
+        [cause("torque", "= -11", "= -10"), cause("openpbs", "= -29", "= -27")],
+        [Cause::OutOfMemory; 2]
+    );
+    assert_eq!(
+        [cause("openpbs", "= -29", "= -10"), cause("openpbs", "= -29", "= -11")],
+        [Cause::NodeFailure; 2]
+    );
+}
+
+#[test]
+fn with_history_off_the_kill_message_gives_the_cause() {
+    for dialect in BOTH {
+        let output = replay(dialect, "output-walltime");
+        let message = output.text().lines().find(|line| line.starts_with("=>> PBS")).unwrap().to_owned();
+        for (message, cause) in
+            [(message.clone(), Cause::TimeLimit), (message.replace("walltime", "mem"), Cause::OutOfMemory)]
+        {
+            let folders = Folders::parse(&reply(0, &format!("1\ntolvo-a note {message}\n"), "")).unwrap();
+            assert!(
+                matches!(&folders.by_name["tolvo-a"].verdict, Some(Verdict::Failed(it)) if it.cause == cause),
+                "{message}"
+            );
+        }
+    }
+}
+
+#[test]
+fn waiting_jobs_keep_the_schedulers_words_with_wrapped_lines_joined() {
+    for dialect in BOTH {
+        for (case, reason) in [
+            ("queued", WaitReason::Resources),
+            ("down-node", WaitReason::Resources),
+            ("held", WaitReason::Held),
+            ("waiting", WaitReason::Held),
+            ("queued-stopped-queue", WaitReason::Held),
+        ] {
+            assert!(
+                matches!(row(dialect, case).standing, Standing::Pending(it) if it.reason == reason),
+                "{dialect} {case}"
+            );
+        }
+    }
+    let Standing::Pending(waiting) = row("torque", "down-node").standing else { panic!() };
+    assert_eq!(waiting.message, "PBS: Not Running: Not enough of the right type of nodes are available");
+    let Standing::Stuck(waiting) = row("openpbs", "too-many-cores").standing else { panic!() };
+    assert_eq!(
+        waiting.message,
+        "PBS: Can Never Run: Insufficient amount of resource: ncpus (R: 999 A: 12 T: 12)"
+    );
+}
+
+#[test]
+fn ids_and_names_come_whole_and_zoneless_times_are_not_read() {
+    let running = row("torque", "running");
+    assert_eq!(
+        (running.id.as_str(), running.name.as_str()),
+        ("445961.head.cluster.test", "tf_build_on_fpga_long_name")
+    );
+    assert_eq!((running.user.as_deref(), running.restarts, running.started_at), (Some("alice"), 0, None));
+    assert_eq!(row("openpbs", "name-exponent").name, "1e5");
+    assert!(BOTH.iter().all(|dialect| row(dialect, "long-lines").state == "H"));
+}
+
+#[test]
+fn known_jobs_are_read_whatever_the_exit_code() {
+    for dialect in BOTH {
+        let mixed = listing(dialect, "qstat-f-mixed").unwrap();
+        assert_eq!((replay(dialect, "qstat-f-mixed").code, mixed.rows.len(), mixed.doubt), (153, 2, None));
+        for gone in ["qstat-f-unknown", "history-off-qstat-f"] {
+            assert_eq!(listing(dialect, gone), Ok(Listing::default()));
+        }
+    }
+    assert_eq!(listing("openpbs", "qstat-f-finished-without-x"), Ok(Listing::default()));
+}
+
+#[test]
+fn a_failed_or_empty_handed_poll_proves_no_absence() {
+    for dialect in BOTH {
+        assert!(listing(dialect, "server-down-qstat").unwrap_err().0.contains("cannot connect"));
+    }
+    assert!(listing("torque", "qstat-other-user").unwrap_err().0.contains("Unauthorized"));
+    for name in ["history-off-qstat-x", "history-off-qselect-x"] {
+        assert!(listing("openpbs", name).unwrap().doubt.unwrap().contains("history"));
+    }
+}
+
+#[test]
+fn an_odd_environment_neither_forges_a_state_nor_hides_the_next_job() {
+    let mut tried = 0;
+    for (dialect, ended) in [("torque", "C, status 0"), ("openpbs", "F, status 0")] {
+        let names = std::fs::read_dir(folder(dialect))
+            .unwrap()
+            .map(|file| file.unwrap().file_name().into_string().unwrap());
+        for name in names.filter(|name| name.starts_with("qstat-f-env-")) {
+            let mut both = replay(dialect, name.trim_end_matches(".txt"));
+            both.output.extend(replay(dialect, "qstat-f-running").output);
+            let Listing { rows, doubt } = Pbs::default().read_list(&both).unwrap();
+            assert_eq!(
+                (rows.iter().map(|row| row.state.as_str()).collect::<Vec<_>>(), doubt),
+                (vec![ended, "R"], None),
+                "{name}"
+            );
+            tried += 1;
+        }
+    }
+    assert!(tried > 15);
+}
+
+#[test]
+fn a_poll_names_only_our_jobs_and_asks_for_history_only_where_it_is_kept() {
+    let launch = launch(pools("openpbs", json!({})), json!({}));
+    let apply = |progress: Progress, step| {
+        progress.apply(&progress.tasks[0].change(step), Timestamp::UNIX_EPOCH).unwrap()
+    };
+    let sent = [Decision::Assign(Box::new(launch.assignment)), Decision::Begin(launch.name)]
+        .into_iter()
+        .fold(Progress::accepted(), apply);
+    let unconfirmed = &sent.tasks[0].attempts[0];
+    let accepted = unconfirmed.change(Fact::Delivered(Delivery::Accepted { native_id: "21.head".into() }));
+    let accepted = sent.apply(&accepted, Timestamp::UNIX_EPOCH).unwrap();
+    for (keeps_history, flag) in [(true, "-x"), (false, "")] {
+        let command = Pbs::default().list_command(
+            &[unconfirmed, &accepted.tasks[0].attempts[0]],
+            Habits { hides_jobs: false, keeps_history },
+        );
+        assert_eq!(command, ["scheduler_list", flag, "alice/tolvo-a", "21.head"]);
+    }
+}

@@ -1,0 +1,146 @@
+#!/usr/bin/env bash
+# A stand-in for qsub, qstat, qselect, qdel and pbsnodes, by the name that it is called by.
+# It really runs each script under a login shell, and holds its output back until the end.
+# It has no scheduler: a job starts at once unless it is held or can never run.
+#
+# PBS_STANDIN is the server's folder. Its `settings` give `dialect` and `history`.
+set -euo pipefail
+server=${PBS_STANDIN:?}
+declare dialect history
+# shellcheck source=/dev/null
+source "$server/settings"
+me=$(id -un)
+
+# either TORQUE OPENPBS
+either() { if [[ $dialect == torque ]]; then echo "$1"; else echo "$2"; fi; }
+fail() {
+    echo "$2" >&2
+    exit "$1"
+}
+
+# put ID ATTRIBUTE VALUE
+put() { echo "$3" >"$server/jobs/$1/.$2.$BASHPID" && mv "$server/jobs/$1/.$2.$BASHPID" "$server/jobs/$1/$2"; }
+get() { cat "$server/jobs/$1/$2" 2>/dev/null; }
+is_finished() { [[ $(get "$1" job_state) == [CF] ]]; }
+is_known() { [[ -e $server/jobs/$1/job_state ]] && { ((history)) || ! is_finished "$1"; }; }
+is_hidden() { [[ $dialect == torque && $(get "$1" Job_Owner) != "$me@"* ]]; }
+finish() { put "$1" job_state "$(either C F)"; }
+
+# run ID SECONDS OUTPUT SHELL
+run() {
+    local job=$server/jobs/$1 status='' shell
+    (umask 077 && : >"$job/.spool" && cd && exec env -i HOME="$HOME" USER="$me" PBS_JOBID="$1" \
+        setsid "$4" -l <<<"$job/.script" >>"$job/.spool" 2>&1) &
+    shell=$!
+    put "$1" "$(either start_count run_count)" 1
+    put "$1" job_state R
+    SECONDS=0
+    while kill -0 "$shell" 2>/dev/null && [[ ! -e $job/.deleted ]] && ((SECONDS <= $2)); do sleep 0.1; done
+    if ((SECONDS > $2)); then
+        echo "=>> PBS: job killed: walltime $SECONDS exceeded limit $2" >>"$job/.spool"
+        status=$(either -11 -29)
+    fi
+    ! kill -0 "$shell" 2>/dev/null || kill -TERM -- "-$shell" || true
+    wait "$shell" || : "${status:=$?}"
+    [[ $status != 143 || ! -e $job/.deleted ]] || status=271
+    # As in the real ones, the rest of the job is killed the moment that its shell has gone.
+    kill -KILL -- "-$shell" 2>/dev/null || true
+    cp "$job/.spool" "$3" || true
+    put "$1" "$(either exit_status Exit_status)" "${status:-0}"
+    finish "$1"
+}
+
+qsub() {
+    local option name=STDIN output=/dev/null held=0 seconds=21600 cpus=1 shell=bash id
+    while getopts A:N:S:hj:l:m:o:p:q:r: option; do
+        case $option:${OPTARG:-} in
+        N:*) name=$OPTARG ;;
+        S:*) shell=$OPTARG ;;
+        o:*) output=$OPTARG ;;
+        h:*) held=1 ;;
+        q:batch) ;;
+        q:*) fail "$(either 172 170)" "$(either "qsub: submit error (Unknown queue MSG=requested queue not found)" "qsub: Unknown queue")" ;;
+        l:walltime=*) seconds=$(awk -F'[=:]' '{ print $2 * 3600 + $3 * 60 + $4 }' <<<"$OPTARG") ;;
+        l:select=*) [[ ! $OPTARG =~ ncpus=([0-9]+) ]] || cpus=${BASH_REMATCH[1]} ;;
+        \?:*) exit 2 ;;
+        esac
+    done
+    # shellcheck disable=SC2094 # The lock orders the write and the read.
+    id=$({ flock 9 && echo "$name" >&9 && wc -l <"$server/accounting"; } 9>>"$server/accounting").head.cluster.test
+    mkdir "$server/jobs/$id"
+    install -m 700 /dev/stdin "$server/jobs/$id/.script" < <(cat "${@:OPTIND}")
+    put "$id" Job_Name "$name"
+    put "$id" Job_Owner "$me@head.cluster.test"
+    put "$id" "$(either submit_args Submit_arguments)" "${*:1:OPTIND-1}"
+    if ((held)); then
+        put "$id" job_state H
+    elif ((cpus > 12)); then
+        put "$id" comment "Can Never Run: Insufficient amount of resource: ncpus (R: $cpus A: 12 T: 12)"
+        put "$id" job_state Q
+    else
+        put "$id" job_state Q
+        touch "$server/jobs/$id/.started"
+        setsid --fork "$0" --run "$id" "$seconds" "$output" "$shell" </dev/null >/dev/null 2>&1
+    fi
+    echo "$id"
+}
+
+show() {
+    local file state
+    state=$(get "$1" job_state)
+    echo "Job Id: $1"
+    for file in "$server/jobs/$1"/*; do
+        if [[ $file == */job_state ]]; then echo "    job_state = $state"; else echo "    ${file##*/} = $(<"$file")"; fi
+    done | sed -E 's/^(.{78})(.)/\1\n\t\2/'
+    echo
+}
+
+qstat() {
+    local status=0 wants_history=0 id
+    case $1 in
+    --version) exec cat "$server/version" ;;
+    -Bf) exec cat "$server/server" ;;
+    -Qf) exec cat "$server/queues" ;;
+    -x) wants_history=1 && shift ;;
+    esac
+    [[ $1 == -f && $wants_history$dialect != 1torque ]] || fail 2 "qstat: the stand-in knows only the full listing"
+    for id in "${@:2}"; do
+        if ((wants_history && !history)); then
+            echo "qstat: PBS is not configured to maintain job history $id" >&2
+        elif ! is_known "$id"; then
+            status=153 && echo "qstat: Unknown Job Id $(either 'Error ' '')$id" >&2
+        elif is_hidden "$id"; then
+            status=159 && echo "qstat: Unauthorized Request  $id" >&2
+        elif [[ $dialect == openpbs ]] && ((!wants_history)) && is_finished "$id"; then
+            status=35 && echo "qstat: $id Job has finished, use -x or -H to obtain historical job information" >&2
+        else
+            show "$id"
+        fi
+    done
+    exit "$status"
+}
+
+# qselect [-x] -u USER -N NAME
+qselect() {
+    local wants_history=0 file id
+    [[ $1 != -x ]] || { wants_history=1 && shift; }
+    ((history || !wants_history)) || fail 0 "qselect: PBS is not configured to maintain job history"
+    while read -r file; do
+        id=$(basename "${file%/*}")
+        if ! is_known "$id" || is_hidden "$id" || [[ $(get "$id" Job_Owner) != "$2@"* ]]; then continue; fi
+        if [[ $dialect == torque ]] || ((wants_history)) || ! is_finished "$id"; then echo "$id"; fi
+    done < <(grep -rlsxF --include=Job_Name -- "$4" "$server/jobs")
+}
+
+qdel() {
+    is_known "$1" || fail 153 "qdel: $(either 'nonexistent job id:' 'Unknown Job Id') $1"
+    ! is_finished "$1" || fail "$(either 170 35)" \
+        "qdel: $(either 'Request invalid for state of job MSG=invalid state for job - COMPLETE' 'Job has finished') $1"
+    if [[ -e $server/jobs/$1/.started ]]; then touch "$server/jobs/$1/.deleted"; else finish "$1"; fi
+}
+
+case ${0##*/}:${1:-} in
+qsub:--run) run "${@:2}" ;;
+pbsnodes:*) cat "$server/nodes" ;;
+*) "${0##*/}" "$@" ;;
+esac

@@ -1,0 +1,92 @@
+//! The PBS adapter, on stand-ins over real SSH. With `TOLVO_TEST_PBS_*` set, each server's tests run
+//! on that real host instead.
+
+use serde_json::json;
+use tolvo_tests::{Site, conformance::Target, conformance_tests, merged, shell};
+
+use crate::pbs_bed::{Login, Pbs};
+
+macro_rules! tests_for {
+    ($($module:ident = $server:literal),+) => {$(
+        mod $module {
+            use super::*;
+
+            conformance_tests!(Pbs::new($server, ""));
+
+            #[tokio::test]
+            async fn endings() {
+                super::endings(&Pbs::new($server, "")).await;
+            }
+
+            #[tokio::test]
+            async fn walltime() {
+                super::walltime(&Pbs::new($server, "")).await;
+            }
+        }
+    )+};
+}
+
+tests_for!(
+    torque = "torque",
+    openpbs = "openpbs",
+    torque_forgets = "torque-forgets",
+    openpbs_forgets = "openpbs-forgets"
+);
+
+async fn endings(pbs: &Pbs) {
+    let (_gateway, api) = (pbs.site().start().await, pbs.site().api("ada"));
+    let mut exits = Vec::new();
+    for (script, code) in [("exit 255", 255), ("kill -SEGV $$", 139), ("kill -KILL $$", 137)] {
+        exits.push((api.submit(&pbs.shell(script)).await, code));
+    }
+    let bad_shebang = api.submit(&pbs.spec(json!({"script": "#!/no/such/shell\n"}))).await;
+    let killed_outright = api.submit(&pbs.shell("kill -KILL 0")).await;
+    let deleted =
+        api.submit(&pbs.shell("trap 'exit 0' TERM; echo up; while :; do sleep 300 & wait; done")).await;
+
+    api.until_logged(&deleted, "up").await;
+    let native = api.job(&deleted).await["native_id"].as_str().unwrap().to_owned();
+    assert_eq!(pbs.login.run(&format!("qdel {native}")).await.0, 0);
+    api.until_state(&deleted, "cancelled").await;
+    for (id, code) in exits {
+        assert_eq!(api.until_failed(&id, "exit_code").await["exit_code"], code);
+    }
+    api.until_failed(&bad_shebang, "exit_code").await;
+    // It leaves no record of its own, so only the server can know, for as long as it remembers.
+    let job = api.until_state(&killed_outright, "failed").await;
+    assert!(job["exit_code"] == 137 || job["failure"]["cause"] == "lost", "{job:#}");
+}
+
+async fn walltime(pbs: &Pbs) {
+    let (_gateway, api) = (pbs.site().start().await, pbs.site().api("ada"));
+    let script = pbs.shell("trap 'exit 0' TERM; echo up; while :; do sleep 300 & wait; done");
+    let id = api.submit(&merged(&script, &json!({"resources": {"time": "6s"}}))).await;
+    api.until_failed(&id, "time_limit").await;
+    let log = api.whole_text(&id).await;
+    assert!(
+        log.starts_with("up\n=>> PBS: job killed: walltime ") && log.ends_with(" exceeded limit 6\n"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
+async fn can_never_run_is_shown_and_then_rejected() {
+    let pbs = Pbs::new("openpbs", ", cpus_per_node = 9999");
+    let (_gateway, api) = (pbs.site().start().await, pbs.site().api("ada"));
+    let id = api.submit(&merged(&pbs.shell("true"), &json!({"resources": {"cpus_per_task": 9999}}))).await;
+    assert!(api.until_waiting(&id, "cannot_start").await.contains("Can Never Run"));
+    api.until_failed(&id, "rejected").await;
+}
+
+#[tokio::test]
+async fn jobs_that_are_hidden_from_the_poller_are_asked_for_by_their_owner() {
+    let (poller, owner) = (Login::stand_in("poller"), Login::stand_in("torque"));
+    let site = Site::new(&poller.cluster(""), &format!("devcloud.shared_user = '{}'", owner.user));
+    let (_gateway, api) = (site.start().await, site.api("ada"));
+    let id = api.submit(&merged(&shell("true"), &json!({"native": {"pbs": {"hold": true}}}))).await;
+    api.until_waiting(&id, "held").await;
+    let native = api.job(&id).await["native_id"].as_str().unwrap().to_owned();
+    assert_eq!(poller.run(&format!("qstat -f {native}")).await.0, 159);
+    api.cancel(&id).await.expect(200);
+    api.until_state(&id, "cancelled").await;
+}
