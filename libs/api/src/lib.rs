@@ -17,13 +17,21 @@ use utoipa::ToSchema;
 
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 
-/// Part of a list.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Page<T> {
-    pub items: Vec<T>,
-    /// Pass it as `cursor` to go on. Only when it is null has the list ended.
-    pub next_cursor: Option<String>,
+/// Not a generic type, whose items OpenAPI would describe anew instead of by name.
+macro_rules! page {
+    ($name:ident, $item:ident) => {
+        /// Part of a list.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+        pub struct $name {
+            pub items: Vec<$item>,
+            /// Pass it as `cursor` to go on. Only when it is null has the list ended.
+            pub next_cursor: Option<String>,
+        }
+    };
 }
+
+page!(JobPage, Job);
+page!(ClusterPage, Cluster);
 
 /// Whom a token stands for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -12,8 +12,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use tolvo_api::{
-    ChunkQuery, Cluster, ClustersQuery, IDEMPOTENCY_HEADER, Job, JobQuery, JobsQuery, LogChunk, Me, Page,
-    Problem, ProblemCode,
+    ChunkQuery, ClusterPage, ClustersQuery, IDEMPOTENCY_HEADER, Job, JobPage, JobQuery, JobsQuery, LogChunk,
+    Me, Problem, ProblemCode,
 };
 use tolvo_model::{JobId, JobSpec, ProjectName, Timespan};
 
@@ -197,7 +197,7 @@ impl ProjectClient {
         self.client.document(None, request).await
     }
 
-    pub async fn jobs(&self, query: &JobsQuery) -> Result<Document<Page<Job>>, Error> {
+    pub async fn jobs(&self, query: &JobsQuery) -> Result<Document<JobPage>, Error> {
         self.client.document(None, || self.get(&["jobs"], query)).await
     }
 
@@ -213,7 +213,7 @@ impl ProjectClient {
         self.client.document(query.wait, || self.get(&["jobs", id.as_str(), "logs", "chunks"], query)).await
     }
 
-    pub async fn clusters(&self, query: &ClustersQuery) -> Result<Document<Page<Cluster>>, Error> {
+    pub async fn clusters(&self, query: &ClustersQuery) -> Result<Document<ClusterPage>, Error> {
         self.client.document(None, || self.get(&["clusters"], query)).await
     }
 

@@ -10,6 +10,7 @@ mod observation;
 mod pool;
 mod record;
 mod spec;
+mod status;
 mod text;
 mod transition;
 mod units;
@@ -26,10 +27,10 @@ pub use pool::{
     PbsDialect, Pool, PoolAddress, PoolSettings, Site,
 };
 pub use record::{
-    Allocation, Assignment, Attempt, Cause, Ending, Failure, Job, Outcome, Phase, Progress, Stage, Stale,
-    State, Stop, Submission, Task, WaitReason, Waiting, Warning, WarningCode, WrapUp,
+    Allocation, Assignment, Attempt, Job, Phase, Progress, Stage, Stale, Stop, Submission, Task, WrapUp,
 };
 pub use spec::{ArraySpec, JobSpec, KubernetesOptions, Native, OptionValue, Placement, Program, Resources};
+pub use status::{Cause, Ending, Failure, Outcome, State, WaitReason, Waiting, Warning, WarningCode};
 pub use transition::{Change, Decision, Fact, Step};
 pub use units::{ByteSize, Cpus, Quantity, Timespan};
 pub use verdict::{Candidate, Reason, ReasonCode, Verdict};

@@ -1,167 +1,15 @@
 //! The stored record of a job.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Accelerator, Access, AttemptName, ByteSize, ClusterName, Cpus, JobId, JobKey, JobSpec, ParseError,
-    PoolAddress, PoolName, ProjectName, Quantity, Timespan, UserId, string_enum,
+    Accelerator, Access, AttemptName, ByteSize, ClusterName, Cpus, Ending, JobId, JobKey, JobSpec, Outcome,
+    PoolAddress, PoolName, ProjectName, Quantity, State, Timespan, UserId, WaitReason, Waiting, Warning,
 };
-
-/// Where a job is in its life. The last three are final.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    /// Waiting in Tolvo.
-    Queued,
-    /// Waiting in a cluster's queue.
-    Pending,
-    Running,
-    Succeeded,
-    Failed,
-    Cancelled,
-}
-
-impl State {
-    pub const ALL: [Self; 6] =
-        [Self::Queued, Self::Pending, Self::Running, Self::Succeeded, Self::Failed, Self::Cancelled];
-
-    pub const fn is_final(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
-    }
-
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Pending => "pending",
-            Self::Running => "running",
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-impl FromStr for State {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let known = Self::ALL.into_iter().find(|state| state.as_str() == text);
-        known.ok_or_else(|| ParseError::unknown_value(text, &Self::ALL.map(Self::as_str)))
-    }
-}
-
-string_enum! {
-    /// Why a job failed.
-    pub enum Cause else Other {
-        /// The command ended with a code other than 0, or could not be started.
-        ExitCode = "exit_code",
-        /// It was killed for using more memory than it had.
-        OutOfMemory = "out_of_memory",
-        /// It reached its time limit, or missed its deadline.
-        TimeLimit = "time_limit",
-        /// The cluster took its place away.
-        Preempted = "preempted",
-        /// Its node failed, or could not launch it.
-        NodeFailure = "node_failure",
-        /// Its image could not be pulled.
-        Image = "image",
-        /// The cluster refused it, or would never have started it.
-        Rejected = "rejected",
-        /// A job that it depends on did not end as required.
-        Dependency = "dependency",
-        /// It left the cluster with no sign of how it ended.
-        Lost = "lost",
-        /// A cause that the reader does not know.
-        Other = "other",
-    }
-}
-
-string_enum! {
-    /// Why a job has not started.
-    pub enum WaitReason else Other {
-        /// Tolvo is choosing a pool or handing the job over.
-        Submitting = "submitting",
-        /// It was sent, and the cluster has not confirmed that it has it.
-        Unconfirmed = "unconfirmed",
-        /// The cluster cannot be reached.
-        ClusterUnreachable = "cluster_unreachable",
-        /// The scheduler has it and has not said why it waits.
-        Scheduling = "scheduling",
-        /// The hardware is busy.
-        Resources = "resources",
-        /// Other jobs are ahead of it.
-        Priority = "priority",
-        /// The nodes that it needs are down, drained or set aside.
-        NodesUnavailable = "nodes_unavailable",
-        /// A quota or limit of the cluster holds it back.
-        Quota = "quota",
-        /// Somebody has put it on hold.
-        Held = "held",
-        /// The scheduler stopped it and will run it again.
-        Requeued = "requeued",
-        /// It has a node and is being set up.
-        Starting = "starting",
-        /// Its image cannot be pulled.
-        Image = "image",
-        /// The cluster holds it but will not start it as it is.
-        CannotStart = "cannot_start",
-        /// Another reason; the message has the scheduler's words.
-        Other = "other",
-    }
-}
-
-string_enum! {
-    /// What a warning is about.
-    pub enum WarningCode else Other {
-        /// The job gets more of something than it asked for.
-        RoundedUp = "rounded_up",
-        /// Something that the reader does not know.
-        Other = "other",
-    }
-}
-
-/// Why a job waits.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Waiting {
-    pub reason: WaitReason,
-    pub message: String,
-}
-
-impl Waiting {
-    pub fn new(reason: WaitReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-}
-
-/// Why a job failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Failure {
-    pub cause: Cause,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into() }
-    }
-}
-
-/// Something about a request that its author may not expect.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Warning {
-    pub code: WarningCode,
-    pub message: String,
-}
 
 /// What a job has on each node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -190,56 +38,6 @@ pub struct Assignment {
     /// What to ask for; `granted` has what the scheduler makes of it.
     pub cpus_per_task: Cpus,
     pub granted: Allocation,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Succeeded,
-    Failed(Failure),
-    Cancelled,
-}
-
-/// How and when something ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
-    pub outcome: Outcome,
-    pub exit_code: Option<i32>,
-    pub at: Timestamp,
-}
-
-impl Ending {
-    pub fn new(outcome: Outcome, at: Timestamp) -> Self {
-        Self { outcome, exit_code: None, at }
-    }
-
-    /// The end of a command that nothing but its own exit code speaks about.
-    pub fn by_exit_code(code: i32, at: Timestamp) -> Self {
-        let failed = |message: String| Outcome::Failed(Failure::new(Cause::ExitCode, message));
-        let outcome = match code {
-            0 => Outcome::Succeeded,
-            129..=192 => {
-                failed(format!("the command exited with code {code}, as after signal {}", code - 128))
-            }
-            _ => failed(format!("the command exited with code {code}")),
-        };
-        Self { outcome, exit_code: Some(code), at }
-    }
-
-    pub fn state(&self) -> State {
-        match self.outcome {
-            Outcome::Succeeded => State::Succeeded,
-            Outcome::Failed(_) => State::Failed,
-            Outcome::Cancelled => State::Cancelled,
-        }
-    }
-
-    pub fn failure(&self) -> Option<&Failure> {
-        match &self.outcome {
-            Outcome::Failed(failure) => Some(failure),
-            Outcome::Succeeded | Outcome::Cancelled => None,
-        }
-    }
 }
 
 /// A job's whole record.

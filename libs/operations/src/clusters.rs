@@ -1,13 +1,13 @@
 //! The hardware that a project can reach.
 
-use tolvo_api::{Cluster, ClustersQuery, Health, Page};
+use tolvo_api::{Cluster, ClusterPage, ClustersQuery, Health};
 use tolvo_model::{ClusterName, ClusterStatus, Grant, Images, Pool, Site};
 
 use crate::{Error, Scope, page_size};
 
 impl Scope {
     /// By name.
-    pub async fn clusters(&self, query: ClustersQuery) -> Result<Page<Cluster>, Error> {
+    pub async fn clusters(&self, query: ClustersQuery) -> Result<ClusterPage, Error> {
         let limit = page_size(query.limit)?;
         let (fleet, never_asked) = (self.operations.fleet().await?, ClusterStatus::default());
         let describe = |(name, grant): (&ClusterName, &Grant)| {
@@ -17,7 +17,7 @@ impl Scope {
         let mut rest =
             self.project()?.grants.iter().filter(|(name, _)| Some(name.as_str()) >= query.cursor.as_deref());
         let items = rest.by_ref().take(limit).filter_map(describe).collect();
-        Ok(Page { items, next_cursor: rest.next().map(|(name, _)| name.to_string()) })
+        Ok(ClusterPage { items, next_cursor: rest.next().map(|(name, _)| name.to_string()) })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reading, listing and cancelling jobs.
 
-use tolvo_api::{JobQuery, JobsQuery, Page};
+use tolvo_api::{JobPage, JobQuery, JobsQuery};
 use tolvo_model::{Change, Job, JobId, JobKey, Role};
 use tolvo_store::{JobFilter, Topic};
 
@@ -23,7 +23,7 @@ impl Scope {
     }
 
     /// Newest first.
-    pub async fn jobs(&self, query: JobsQuery) -> Result<Page<tolvo_api::Job>, Error> {
+    pub async fn jobs(&self, query: JobsQuery) -> Result<JobPage, Error> {
         let limit = page_size(query.limit)?;
         if query.label.len() > MOST_LABEL_FILTERS {
             return Err(Error::invalid(
@@ -39,7 +39,7 @@ impl Scope {
         let fleet = self.operations.fleet().await?;
         let page = self.store().list(&self.name, &filter, below.as_ref(), limit).await?;
         let items = page.jobs.into_iter().map(|job| self.view(job, Some(&fleet))).collect();
-        Ok(Page { items, next_cursor: page.next.map(|id| id.to_string()) })
+        Ok(JobPage { items, next_cursor: page.next.map(|id| id.to_string()) })
     }
 
     /// Stores the wish. The job is `cancelled` once its cluster confirms.

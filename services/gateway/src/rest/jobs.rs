@@ -4,7 +4,7 @@ use actix_web::{
     post,
     web::{Json, Payload},
 };
-use tolvo_api::{IDEMPOTENCY_HEADER, Job, JobQuery, JobsQuery, Page, ProblemCode};
+use tolvo_api::{IDEMPOTENCY_HEADER, Job, JobPage, JobQuery, JobsQuery, ProblemCode};
 use tolvo_model::{ByteSize, JobSpec};
 use tolvo_operations::{Error, Submitted};
 
@@ -50,10 +50,10 @@ pub(super) async fn submit_job(member: Member, body: Payload) -> Result<HttpResp
 #[utoipa::path(
     tag = "jobs",
     params(("project" = String, Path), JobsQuery),
-    responses((status = 200, description = "A page of jobs.", body = Page<Job>)),
+    responses((status = 200, description = "A page of jobs.", body = JobPage)),
 )]
 #[get("/v1/projects/{project}/jobs")]
-pub(super) async fn list_jobs(member: Member) -> Result<Json<Page<Job>>, ApiError> {
+pub(super) async fn list_jobs(member: Member) -> Result<Json<JobPage>, ApiError> {
     Ok(Json(member.scope.jobs(member.query()?).await?))
 }
 

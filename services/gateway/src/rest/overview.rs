@@ -2,7 +2,7 @@ use actix_web::{
     HttpRequest, get,
     web::{Data, Json},
 };
-use tolvo_api::{Alive, Cluster, ClustersQuery, Me, Page};
+use tolvo_api::{Alive, ClusterPage, ClustersQuery, Me};
 
 use super::{
     ApiError, Context,
@@ -13,10 +13,10 @@ use super::{
 #[utoipa::path(
     tag = "clusters",
     params(("project" = String, Path), ClustersQuery),
-    responses((status = 200, description = "What the project can reach, as last seen.", body = Page<Cluster>)),
+    responses((status = 200, description = "What the project can reach, as last seen.", body = ClusterPage)),
 )]
 #[get("/v1/projects/{project}/clusters")]
-pub(super) async fn list_clusters(member: Member) -> Result<Json<Page<Cluster>>, ApiError> {
+pub(super) async fn list_clusters(member: Member) -> Result<Json<ClusterPage>, ApiError> {
     Ok(Json(member.scope.clusters(member.query()?).await?))
 }
 
