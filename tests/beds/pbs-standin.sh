@@ -44,7 +44,7 @@ run() {
     wait "$shell" || : "${status:=$?}"
     [[ $status != 143 || ! -e $job/.deleted ]] || status=271
     # As in the real ones, the rest of the job is killed the moment that its shell has gone.
-    kill -KILL -- "-$shell" 2>/dev/null || true
+    pkill -KILL --session "$shell" || true
     cp "$job/.spool" "$3" || true
     put "$1" "$(either exit_status Exit_status)" "${status:-0}"
     finish "$1"
@@ -70,6 +70,7 @@ qsub() {
     mkdir "$server/jobs/$id"
     install -m 700 /dev/stdin "$server/jobs/$id/.script" < <(cat "${@:OPTIND}")
     put "$id" Job_Name "$name"
+    put "$id" Output_Path "head.cluster.test:$output"
     put "$id" Job_Owner "$me@head.cluster.test"
     put "$id" "$(either submit_args Submit_arguments)" "${*:1:OPTIND-1}"
     if ((held)); then

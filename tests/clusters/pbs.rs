@@ -2,7 +2,7 @@
 //! on that real host instead.
 
 use serde_json::json;
-use tolvo_tests::{Site, conformance::Target, conformance_tests, merged, shell};
+use tolvo_tests::{Site, WRAPPER, conformance::Target, conformance_tests, merged, shell};
 
 use crate::pbs_bed::{Login, Pbs};
 
@@ -40,7 +40,8 @@ async fn endings(pbs: &Pbs) {
         exits.push((api.submit(&pbs.shell(script)).await, code));
     }
     let bad_shebang = api.submit(&pbs.spec(json!({"script": "#!/no/such/shell\n"}))).await;
-    let killed_outright = api.submit(&pbs.shell("kill -KILL 0")).await;
+    let killed_outright = api.submit(&pbs.shell(&format!("kill -KILL {WRAPPER} 0"))).await;
+    let tidy = api.submit(&pbs.shell("trap 'trap \"\" TERM; kill 0' EXIT; sleep 300 & echo done")).await;
     let deleted =
         api.submit(&pbs.shell("trap 'exit 0' TERM; echo up; while :; do sleep 300 & wait; done")).await;
 
@@ -51,6 +52,7 @@ async fn endings(pbs: &Pbs) {
     for (id, code) in exits {
         assert_eq!(api.until_failed(&id, "exit_code").await["exit_code"], code);
     }
+    api.until_state(&tidy, "succeeded").await;
     api.until_failed(&bad_shebang, "exit_code").await;
     // It leaves no record of its own, so only the server can know, for as long as it remembers.
     let job = api.until_state(&killed_outright, "failed").await;
@@ -76,6 +78,18 @@ async fn can_never_run_is_shown_and_then_rejected() {
     let id = api.submit(&merged(&pbs.shell("true"), &json!({"resources": {"cpus_per_task": 9999}}))).await;
     assert!(api.until_waiting(&id, "cannot_start").await.contains("Can Never Run"));
     api.until_failed(&id, "rejected").await;
+}
+
+#[tokio::test]
+async fn a_job_that_was_renamed_is_still_followed_and_cancelled() {
+    let pbs = Pbs::new("openpbs", "");
+    let (_gateway, api) = (pbs.site().start().await, pbs.site().api("ada"));
+    let id = api.submit(&pbs.shell("sleep 300")).await;
+    let native = api.until_state(&id, "running").await["native_id"].as_str().unwrap().to_owned();
+    let rename = format!("qalter -N renamed {native} || echo renamed >$PBS_STANDIN/jobs/{native}/Job_Name");
+    assert_eq!(pbs.login.run(&rename).await.0, 0);
+    api.cancel(&id).await.expect(200);
+    assert_eq!(api.until_state(&id, "cancelled").await["exit_code"], 143);
 }
 
 #[tokio::test]

@@ -17,6 +17,9 @@ use tokio::time::{Instant, sleep};
 /// Tests assert order and never speed. This only ends one that would hang.
 pub const DEADLINE: Duration = Duration::from_secs(150);
 
+/// In a job's shell, the wrapper's process group as `kill` takes it.
+pub const WRAPPER: &str = "-$(cut -d' ' -f5 /proc/$PPID/stat)";
+
 /// Asks until `check` gives `Ok`. Its last `Err` is what a failure shows.
 pub async fn eventually<T, E: std::fmt::Debug>(mut check: impl AsyncFnMut() -> Result<T, E>) -> T {
     let deadline = Instant::now() + DEADLINE;

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
-use tolvo_tests::{Api, Site, conformance::Target, conformance_tests, merged};
+use tolvo_tests::{Api, Site, WRAPPER, conformance::Target, conformance_tests, merged};
 
 use crate::{anonymous, shell, site, waiting_for};
 
@@ -65,17 +65,20 @@ async fn the_time_limit_ends_even_a_job_that_ignores_it() {
     let (_gateway, api) = (site.start().await, site.api("ada"));
     let limited = |script| merged(&shell(script), &json!({"resources": {"time": "5s"}}));
     let obedient = api.submit(&limited("trap 'exit 0' TERM; sleep 300 & wait")).await;
-    let stubborn = api.submit(&limited("trap '' TERM; echo up; sleep 300")).await;
+    let stubborn = api.submit(&limited("trap '' TERM; echo $$; exec sleep 300")).await;
     api.until_failed(&obedient, "time_limit").await;
     api.until_failed(&stubborn, "time_limit").await;
-    assert_eq!(api.whole_text(&stubborn).await, "up\n");
+    let process = format!("/proc/{}/cwd", api.whole_text(&stubborn).await.trim_end());
+    tolvo_tests::eventually(async || tolvo_tests::when(fs::read_link(&process), Result::is_err))
+        .await
+        .unwrap_err();
 }
 
 #[tokio::test]
 async fn a_job_that_vanishes_is_lost_and_never_succeeded() {
     let site = site();
     let (_gateway, api) = (site.start().await, site.api("ada"));
-    let id = api.submit(&shell("echo up; sleep 300")).await;
+    let id = api.submit(&shell("echo up; exec sleep 30")).await;
     api.until_logged(&id, "up").await;
     let leader = api.job(&id).await["native_id"].as_str().unwrap().parse().unwrap();
     kill_process_group(Pid::from_raw(leader).unwrap(), Signal::KILL).unwrap();
@@ -89,7 +92,10 @@ async fn the_exit_code_is_exact_however_it_races_with_a_signal_or_the_clock() {
     let mut ids = Vec::new();
     for round in 0..20 {
         ids.push(api.submit(&shell(&format!("sleep 0.99{}; exit 3", round % 10))).await);
-        ids.push(api.submit(&shell("trap 'exit 3' TERM; sleep 0.3; kill -TERM 0; sleep 60")).await);
+        ids.push(
+            api.submit(&shell(&format!("trap 'exit 3' TERM; sleep 0.3; kill -TERM {WRAPPER} 0; sleep 60")))
+                .await,
+        );
     }
     for id in ids {
         assert_eq!(api.until(&id, |job| job["finished_at"].is_string()).await["exit_code"], 3);

@@ -286,7 +286,10 @@ impl Backend for BatchCluster {
     }
 
     async fn cancel(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
-        self.run_for_each(attempts, |attempt| vec!["stop".to_owned(), attempt.name.to_string()]).await
+        self.run_for_each(attempts, |it| {
+            ["stop".to_owned(), it.name.to_string()].into_iter().chain(it.native_id.clone()).collect()
+        })
+        .await
     }
 
     async fn clean(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {

@@ -107,7 +107,7 @@ impl Evidence {
         Some(())
     }
 
-    pub(crate) fn ran_out_of_memory(&self) -> bool {
+    fn ran_out_of_memory(&self) -> bool {
         matches!(&self.verdict, Some(Verdict::Failed(Failure { cause: Cause::OutOfMemory, .. })))
     }
 }

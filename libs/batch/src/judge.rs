@@ -175,9 +175,10 @@ fn ending(
     at: Timestamp,
 ) -> Ending {
     match (verdict, recorded.or(listed)) {
+        // Some schedulers list a job that they killed at a limit like any other that was killed.
         (Verdict::Exited | Verdict::Cancelled, _)
             if let Some(Verdict::Failed(failure)) = &evidence.verdict
-                && evidence.ran_out_of_memory() =>
+                && matches!(failure.cause, Cause::OutOfMemory | Cause::TimeLimit) =>
         {
             Ending { outcome: Outcome::Failed(failure.clone()), exit_code: recorded, at }
         }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use tolvo_backend::{ClusterError, LogRead, LogRequest};
-use tolvo_model::Timestamp;
+use tolvo_model::{Cause, Timestamp};
 
 use crate::{
     call::{Call, Reply},
@@ -76,7 +76,12 @@ impl<'a> Piece<'a> {
         let Some(ending) = attempt.ending().filter(|_| self.bytes.len() < self.limit) else { return false };
         let ended_for = now.duration_since(attempt.observed_at.unwrap_or(ending.at)).unsigned_abs();
         let stood_still_for = |wait| self.bytes.is_empty() && ended_for >= wait;
+        let hit_a_limit =
+            ending.failure().is_some_and(|it| matches!(it.cause, Cause::TimeLimit | Cause::OutOfMemory));
+        let awaits_kill_message =
+            hit_a_limit && attempt.assignment.address.pbs.is_some() && self.reply.errors.is_empty();
         match Exit::parse(self.status) {
+            _ if awaits_kill_message => stood_still_for(patience.files),
             Some(exit) => end >= exit.log_size || stood_still_for(patience.files),
             None if attempt.started_at.is_none() => true,
             None if self.status.is_empty() || ending.exit_code.is_some_and(|code| code <= 128) => {

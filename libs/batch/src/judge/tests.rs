@@ -93,6 +93,8 @@ fn the_state_decides_and_never_the_exit_code() {
 fn the_schedulers_verdict_outranks_the_wrappers_record() {
     let trapped = [STARTED, &["signal TERM", "exit 160 0 5"]].concat();
     assert_eq!(end(judge(&row(7, "TIMEOUT", 0), &trapped)), failed(Cause::TimeLimit, Some(0)));
+    let walltime = [STARTED, &["note =>> PBS: job killed: walltime 9 exceeded limit 5"]].concat();
+    assert_eq!(end(judge(&row(7, "CANCELLED", 15), &walltime)), failed(Cause::TimeLimit, None));
     let notes = [
         "note slurmstepd-dgx: error: Job 7 exceeded memory limit (9 > 4), being killed",
         "note *** JOB 7 CANCELLED ***",

@@ -20,19 +20,29 @@ const INTEL_GPUS: [&str; 3] = ["gen9", "gen11", "iris_xe_max"];
 pub(super) struct Queue {
     name: String,
     is_default: bool,
+    /// Where a routing queue passes its jobs on to.
+    destinations: Vec<String>,
     max_time: Option<Timespan>,
     default_time: Option<Timespan>,
 }
 
-/// Those that take jobs from users.
+/// Those that users submit to. One that is disabled is kept, since that only delays a job.
 pub(super) fn queues(server: &Record, queues: &[Record]) -> Vec<Queue> {
-    let open = queues.iter().filter(|queue| queue.is_true("enabled") && !queue.is_true("from_route_only"));
-    let default = server.first("default_queue").or(open.clone().next().map(|queue| queue.title.as_str()));
+    let open = queues.iter().filter(|queue| !queue.is_true("from_route_only"));
+    let default = server
+        .first("default_queue")
+        .or(open.clone().find(|queue| queue.is_true("enabled")).map(|queue| queue.title.as_str()));
     open.map(|queue| {
         let time = |name| queue.first(name).or(server.first(name)).and_then(time_limit);
         Queue {
             name: queue.title.clone(),
             is_default: Some(queue.title.as_str()) == default,
+            destinations: queue
+                .first("route_destinations")
+                .into_iter()
+                .flat_map(|list| list.split(','))
+                .map(String::from)
+                .collect(),
             max_time: time("resources_max.walltime"),
             default_time: time("resources_default.walltime"),
         }
@@ -108,7 +118,7 @@ impl Site<'_> {
         let found = self.discover();
         if declared.is_empty() {
             return if found.is_empty() {
-                Err(ClusterError("PBS has no nodes, or no open queue".to_owned()))
+                Err(ClusterError("PBS has no nodes, or no queue".to_owned()))
             } else {
                 Ok(found)
             };
@@ -119,9 +129,11 @@ impl Site<'_> {
     }
 
     /// A queue that has nodes of its own uses no others.
-    fn nodes_of(&self, queue: &Queue) -> impl Iterator<Item = &Node> {
+    fn nodes_of<'q>(&'q self, queue: &'q Queue) -> impl Iterator<Item = &'q Node> {
         let own = self.nodes.iter().find_map(|node| node.queue.as_ref().filter(|name| **name == queue.name));
-        self.nodes.iter().filter(move |node| node.queue.as_ref() == own)
+        let is_routed_to =
+            |node: &Node| node.queue.as_ref().is_some_and(|name| queue.destinations.contains(name));
+        self.nodes.iter().filter(move |node| node.queue.as_ref() == own || is_routed_to(node))
     }
 
     fn discover(&self) -> Vec<Pool> {
@@ -130,7 +142,13 @@ impl Site<'_> {
             let mut sorts = BTreeMap::<String, (Sort, Vec<&Node>)>::new();
             for node in self.nodes_of(queue) {
                 let sort = Sort::of(node);
-                sorts.entry(sort.name.clone()).or_insert((sort, Vec::new())).1.push(node);
+                // Unlike nodes can share a name, as when neither says which GPU it has.
+                let mut names =
+                    std::iter::once(sort.name.clone()).chain((2..).map(|n| format!("{}-{n}", sort.name)));
+                let name = names
+                    .find(|name| sorts.get(name).is_none_or(|(other, _)| *other == sort))
+                    .unwrap_or_default();
+                sorts.entry(name).or_insert((sort, Vec::new())).1.push(node);
             }
             for (name, (sort, nodes)) in sorts {
                 let name = if queue.is_default { name } else { format!("{}:{name}", queue.name) };

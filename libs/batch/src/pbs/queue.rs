@@ -50,12 +50,22 @@ pub(super) fn parse(reply: &Reply) -> Result<Listing, ClusterError> {
 fn row(record: &Record) -> Option<Row> {
     let (name, state, owner) =
         (record.first("Job_Name")?, record.first("job_state")?, record.first("Job_Owner")?);
+    // A hook or `qalter` may change the name, but the output still goes to the attempt's folder.
+    let folder =
+        record.first("Output_Path").and_then(|path| path.strip_suffix("/scheduler.log")?.rsplit('/').next());
+    let name = folder.unwrap_or(name);
     // Each dialect has its own spelling, as it has its own meanings for the negative numbers.
     let status = [("exit_status", PbsDialect::Torque), ("Exit_status", PbsDialect::OpenPbs)]
         .into_iter()
         .find_map(|(spelling, dialect)| Some((record.last(spelling)?.parse::<i32>().ok()?, dialect)));
     let standing = match (state, status) {
         ("Q", _) => waiting(record.last("comment")),
+        ("H", _)
+            if let Some(comment) =
+                record.last("comment").filter(|it| it.contains("too many failed attempts")) =>
+        {
+            Standing::Stuck(Waiting::new(WaitReason::CannotStart, format!("PBS: {comment}")))
+        }
         ("H", _) => Standing::Pending(Waiting::new(
             WaitReason::Held,
             record.last("comment").unwrap_or("it is on hold"),

@@ -78,7 +78,7 @@ fn resources(launch: &Launch, PbsAddress { dialect, terms, ppn }: &PbsAddress) -
                 .chain(devices)
                 .chain(terms)
                 .collect();
-            vec![chunk.join(":")]
+            [chunk.join(":")].into_iter().chain(ppn.map(|_| "place=exclhost".to_owned())).collect()
         }
     }
 }

@@ -122,13 +122,39 @@ fn devclouds_properties_become_pools_in_both_dialects() {
 }
 
 #[test]
+fn a_closed_queue_a_routing_queue_and_unlike_gpus_lose_no_hardware() {
+    let queues = "Queue: batch\n    route_destinations = gpuq\n    enabled = False\n\nQueue: gpuq\n    from_route_only = True\n";
+    let node = |name, more| {
+        format!("{name}\n     state = free\n     resources_available.ncpus = 2\n     {more}\n\n")
+    };
+    let nodes = node("a", "resources_available.gpu = True")
+        + &node("b", "resources_available.ngpus = 4\n     queue = gpuq");
+    let replies = [
+        replay("openpbs", "version-qstat"),
+        replay("openpbs", "qstat-Bf"),
+        reply(0, queues, ""),
+        reply(0, &nodes, ""),
+    ];
+    let pools = Pbs::default().read_survey(&replies).unwrap().inventory.pools;
+    let found: Vec<_> = pools
+        .iter()
+        .map(|pool| (pool.name.as_str(), pool.address.resource.as_deref(), pool.by_name_only))
+        .collect();
+    assert_eq!(found, [("gpu", None, false), ("gpu-2", Some("ngpus"), false)]);
+}
+
+#[test]
 fn each_dialect_is_asked_in_its_own_words() {
     let board = json!({"resources": {"accelerator": {"kind": "fpga", "model": "arria10"}}});
     let gpu = json!({"resources": {"accelerator": {"kind": "gpu"}, "cpus_per_task": 1.5, "memory": "1G", "time": "90s"}});
     let compile = json!({"placement": {"labels": {"fpga_compile": "true"}}, "native": {"pbs": {"hold": true, "file": "1gb"}}});
     for (dialect, spec, expected) in [
         ("torque", &board, "-l nodes=1:fpga_runtime:arria10:ppn=2 -l walltime=6:00:00"),
-        ("openpbs", &board, "-l select=1:ncpus=2:fpga_runtime=true:features=arria10 -l walltime=6:00:00"),
+        (
+            "openpbs",
+            &board,
+            "-l select=1:ncpus=2:fpga_runtime=true:features=arria10 -l place=exclhost -l walltime=6:00:00",
+        ),
         ("torque", &gpu, "-l nodes=1:gpu:ppn=2:gpus=1 -l mem=954mb -l walltime=0:01:30"),
         ("openpbs", &gpu, "-l select=1:ncpus=2:mem=954mb:ngpus=1:gpu=true -l walltime=0:01:30"),
         (
@@ -277,6 +303,13 @@ fn waiting_jobs_keep_the_schedulers_words_with_wrapped_lines_joined() {
     }
     let Standing::Pending(waiting) = row("torque", "down-node").standing else { panic!() };
     assert_eq!(waiting.message, "PBS: Not Running: Not enough of the right type of nodes are available");
+    let given_up = replay("openpbs", "qstat-f-held")
+        .text()
+        .replace("    substate", "    comment = job held, too many failed attempts to run\n    substate");
+    assert!(matches!(
+        Pbs::default().read_list(&reply(0, &given_up, "")).unwrap().rows[0].standing,
+        Standing::Stuck(_)
+    ));
     let Standing::Stuck(waiting) = row("openpbs", "too-many-cores").standing else { panic!() };
     assert_eq!(
         waiting.message,

@@ -110,13 +110,14 @@ read_logs() {
     done
 }
 
+# stop NAME [ID]
 # The claim comes first, because a cancel races with the start of a job that is still pending.
 stop() {
     enter_root || return
     [[ -d $1 ]] || mkdir -m 700 -- "$1"
     ln -s stopped "$1/claim" 2>/dev/null
     [[ -L $1/claim ]] || echo "cannot take the claim in $root/$1" >&2
-    scheduler_cancel "$1" && [[ -L $1/claim ]]
+    scheduler_cancel "$@" && [[ -L $1/claim ]]
 }
 
 # clean NAME COPIES: with several copies sent, one may still wait in the queue.

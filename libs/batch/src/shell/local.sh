@@ -18,6 +18,15 @@ take_slots() {
     exec {turn}>&-
 }
 
+kill_the_rest_of_the_session() {
+    local file stat group session
+    for file in /proc/[0-9]*/stat; do
+        read -r stat 2>/dev/null <"$file" || continue
+        read -r _ _ group session _ <<<"${stat##*) }"
+        [[ $session != "$$" || $group == "$$" ]] || kill -KILL -- "-$group" 2>/dev/null
+    done
+}
+
 # run_copy NAME POOL CAPACITY NEEDED SECONDS
 run_copy() {
     local slots=() job lock
@@ -37,13 +46,14 @@ run_copy() {
         kill -0 "$job" 2>/dev/null || break
         sleep 0.1
     done
+    kill_the_rest_of_the_session
     kill -KILL 0
 }
 
 # scheduler_submit NAME POOL CAPACITY NEEDED SECONDS
 scheduler_submit() {
     local program
-    program="$(declare -f take_slots run_copy); run_copy \"\$@\" </dev/null"
+    program="$(declare -f take_slots kill_the_rest_of_the_session run_copy); run_copy \"\$@\" </dev/null"
     # The shell would have a background command ignore these two, and the job would inherit that.
     (trap - INT QUIT && exec setsid bash -s -- "$@") <<<"$program" >>"$1/scheduler.log" 2>&1 &
     : >>"$1/copy.$!"

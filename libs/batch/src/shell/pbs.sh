@@ -26,10 +26,11 @@ scheduler_list() {
     ((!${#ids[@]})) || qstat ${flag:+"$flag"} -f "${ids[@]}"
 }
 
-# By name, since an id may have come to mean another job.
+# scheduler_cancel NAME [ID]: an id may have come to mean another job, and a job may be renamed.
 scheduler_cancel() {
     local ids id
     ids=$(qselect -u "$(id -un)" -N "$1") || return
+    if [[ -z $ids && -n ${2:-} ]] && qstat -f "$2" 2>/dev/null | tr -d '\n\t' | grep -qF "/$1/"; then ids=$2; fi
     for id in $ids; do
         qdel "$id"
         # It has finished or is leaving, in one dialect's numbers or the other's.

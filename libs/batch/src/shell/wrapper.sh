@@ -25,7 +25,7 @@ tolvo_restart=${SLURM_RESTART_COUNT:-0}
 printf 'start %s %(%s)T\n' "$tolvo_restart" -1 >>status
 
 tolvo_run() {
-    trap - INT QUIT
+    trap - HUP INT QUIT TERM USR1 USR2
     [[ ! -f script ]] || tolvo_command=("$tolvo_dir/script" "${tolvo_command[@]}")
     if ! { cd && cd -- "$tolvo_workdir"; } >/dev/null 2>&1; then
         printf 'tolvo: cannot enter the working directory %s\n' "$tolvo_workdir"
@@ -47,19 +47,26 @@ tolvo_run() {
 # but KILL, so that a command's last words are kept.
 exec 3> >(trap '' HUP INT TERM USR1 USR2 && exec cat >>log)
 tolvo_copier=$!
-# Bash can lose an exit status when a trap interrupts `wait`. So a helper that acts on no signal
-# waits for the command, and reports its process id and then its status.
+# Bash can lose an exit status when a trap interrupts `wait`. So a helper that ignores signals waits
+# for the command, and reports its process id and then its status. In a process group of its own, a
+# command's `kill 0` is not taken for the scheduler's; but Slurm may track a job by its group.
 exec 4< <(
-    trap : HUP INT TERM USR1 USR2
-    (echo "$BASHPID" && tolvo_run </dev/null >&3 2>&3 3>&-)
+    trap '' HUP INT TERM USR1 USR2
+    [[ -n $SLURM_JOB_ID ]] || set -m
+    tolvo_run </dev/null >&3 2>&3 3>&- &
+    set +m
+    echo $!
+    wait $!
     echo $?
 )
 exec 3>&-
 read -r tolvo_child <&4
+tolvo_group=-$tolvo_child
+[[ -z $SLURM_JOB_ID ]] || tolvo_group=$tolvo_child
 
 tolvo_stopped=
 # Recorded at once, since a KILL may follow before the command has ended.
-trap 'kill -TERM "$tolvo_child"; tolvo_stopped=1; echo "signal TERM" >>status' TERM
+trap 'kill -TERM -- "$tolvo_group"; tolvo_stopped=1; echo "signal TERM" >>status' TERM
 for tolvo_signal in HUP INT USR1 USR2; do
     # shellcheck disable=SC2064 # The signal's name is meant to be fixed now.
     trap "kill -$tolvo_signal $tolvo_child" "$tolvo_signal"
