@@ -87,7 +87,7 @@ impl Case<'_> {
             {
                 NativePhase::Ended(ending(&Verdict::not_launched(), None, None, evidence, self.now()))
             }
-            Standing::Ended(verdict) if !self.may_be_requeued(row, verdict) => {
+            Standing::Ended(verdict) if !self.awaits_requeue(row) => {
                 let exit = run.filter(|run| run.restart == row.restarts).and_then(|run| run.exit.as_ref());
                 let at = row.ended_at.or(exit.map(|exit| exit.at)).unwrap_or_else(|| self.now());
                 NativePhase::Ended(ending(verdict, exit.map(|exit| exit.code), row.exit_code, evidence, at))
@@ -110,13 +110,9 @@ impl Case<'_> {
         }
     }
 
-    fn may_be_requeued(&self, row: &Row, verdict: &Verdict) -> bool {
-        let not_its_fault =
-            matches!(verdict, Verdict::Failed(Failure { cause: Cause::NodeFailure | Cause::Preempted, .. }));
-        let just_ended = row
-            .ended_at
-            .is_some_and(|at| self.now().duration_since(at).unsigned_abs() < REQUEUE_FOLLOWS_WITHIN);
-        row.requeues && not_its_fault && just_ended
+    fn awaits_requeue(&self, row: &Row) -> bool {
+        let is_recent = |at| self.now().duration_since(at).unsigned_abs() < REQUEUE_FOLLOWS_WITHIN;
+        row.may_be_requeued && row.ended_at.is_some_and(is_recent)
     }
 
     /// The scheduler has no memory of it, so the files decide.

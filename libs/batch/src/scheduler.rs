@@ -72,8 +72,8 @@ pub(crate) struct Row {
     pub(crate) state: String,
     pub(crate) standing: Standing,
     pub(crate) restarts: u32,
-    /// Whether the scheduler may put it back in the queue after a failure that is not its own.
-    pub(crate) requeues: bool,
+    /// It shows as ended, but the scheduler may be about to put it back in the queue.
+    pub(crate) may_be_requeued: bool,
     pub(crate) exit_code: Option<i32>,
     pub(crate) started_at: Option<Timestamp>,
     pub(crate) ended_at: Option<Timestamp>,
@@ -95,7 +95,7 @@ impl Row {
             state: state.to_owned(),
             standing,
             restarts: 0,
-            requeues: false,
+            may_be_requeued: false,
             exit_code: None,
             started_at: None,
             ended_at: None,

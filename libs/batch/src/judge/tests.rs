@@ -113,6 +113,12 @@ fn a_node_failure_is_final_only_once_no_requeue_follows() {
 }
 
 #[test]
+fn a_failed_launch_is_final_at_once_since_slurm_may_soon_forget_it() {
+    let just_now = row(7, "FAILED", 4021).replace(&(NOW - 60).to_string(), &NOW.to_string());
+    assert_eq!(end(judge(&just_now, &[])), failed(Cause::NodeFailure, None));
+}
+
+#[test]
 fn a_requeued_job_is_pending_although_its_script_exited_zero() {
     let files = [STARTED, &["signal TERM", "exit 160 0 5"]].concat();
     let requeued = sighting(judge("7|tolvo-a|alice|PENDING|1|1|0|999|999|cpu=1|BeginTime|\n", &files));

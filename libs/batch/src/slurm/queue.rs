@@ -53,7 +53,7 @@ fn row(line: &str) -> Option<Row> {
     Some(Row {
         user: Some(user.to_owned()),
         restarts: restarts.parse().ok()?,
-        requeues: requeue == "1",
+        may_be_requeued: requeue == "1" && matches!(state, "NODE_FAIL" | "PREEMPTED"),
         exit_code: Some(if signal == 0 { code } else { 128 + signal }),
         started_at: epoch(start),
         ended_at: epoch(end),
