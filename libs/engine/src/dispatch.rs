@@ -4,12 +4,12 @@ mod holds;
 mod intake;
 mod lines;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tolvo_model::{Change, Decision, Fleet, Job, JobKey, Project, ProjectName, Submission, Timestamp};
 use tolvo_routing::{Fit, Ledger, NoFit, Reach, Refusal, Waiter, dispatch, needs_a_decision};
-use tolvo_store::{Error, Fence, Record, Topic, Worklist};
+use tolvo_store::{ActiveJob, Error, Fence, Topic, Worklist};
 use tolvo_telemetry::trace;
 use tracing::{Span, info_span};
 
@@ -100,11 +100,12 @@ async fn fences<'k>(engine: &Engine, jobs: &'k [JobKey]) -> Result<BTreeMap<&'k 
 async fn ledger<'f>(
     Engine { store, directory, .. }: &Engine,
     fleet: &'f Fleet,
-    placed: &[Record],
+    placed: &[Arc<ActiveJob>],
     jobs: &[Job],
     now: Timestamp,
 ) -> Result<Ledger<'f>, Error> {
-    let tasks = placed.iter().flat_map(|record| record.1.tasks.iter().map(|task| (&record.0.project, task)));
+    let tasks =
+        placed.iter().flat_map(|record| record.progress.tasks.iter().map(|task| (&record.key.project, task)));
     let mut ledger = Ledger::new(fleet, now).counting(tasks.filter(|(_, task)| !directory.is_stranded(task)));
     for of_a_project in jobs.chunk_by(|a, b| a.submission.project == b.submission.project) {
         let name = &of_a_project[0].submission.project;

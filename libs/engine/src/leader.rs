@@ -12,7 +12,7 @@ mod withdraw;
 use std::{
     collections::BTreeSet,
     pin::pin,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -20,7 +20,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::watch;
 use tolvo_backend::Backend;
 use tolvo_model::{Attempt, AttemptName, ClusterName, Decision, Fact, JobKey, Progress, Task};
-use tolvo_store::{Error, Record, Store, Subscription, Topic, Worklist};
+use tolvo_store::{ActiveJob, Error, Store, Subscription, Topic, Worklist};
 
 use crate::{Cluster, Engine, IDLE, backoff::Backoff, offers::Offer, or_log};
 
@@ -36,7 +36,7 @@ pub(crate) struct Leader<'a> {
     soonest_inventory: watch::Sender<Duration>,
 }
 
-type Records = Vec<Record>;
+type Records = Vec<Arc<ActiveJob>>;
 
 /// An attempt, with the record that it was read from.
 #[derive(Clone, Copy)]
@@ -111,7 +111,7 @@ impl<'a> Leader<'a> {
     /// This cluster's attempts among `records`, but for those being sent.
     fn entries<'r>(&self, records: &'r Records) -> Vec<Entry<'r>> {
         let in_flight = self.in_flight();
-        let all = records.iter().map(AsRef::as_ref).flat_map(|(job, progress)| {
+        let all = records.iter().map(AsRef::as_ref).flat_map(|ActiveJob { key: job, progress }| {
             progress.attempts().map(move |(task, attempt)| Entry { job, progress, task, attempt })
         });
         all.filter(|it| it.attempt.assignment.cluster == *self.name && !in_flight.contains(&it.attempt.name))

@@ -26,8 +26,11 @@ impl Operations {
         }
         let (placed, fleet, now) =
             (self.store.active(&projects, &Worklist::Placed).await?, self.fleet().await?, Timestamp::now());
-        let tasks =
-            || placed.iter().flat_map(|record| record.1.tasks.iter().map(|task| (&record.0.project, task)));
+        let tasks = || {
+            placed
+                .iter()
+                .flat_map(|record| record.progress.tasks.iter().map(|task| (&record.key.project, task)))
+        };
         for (_, task) in tasks().filter(|(_, task)| !task.state().is_final()) {
             if let Some(place) = task.assignment() {
                 scrape.add(

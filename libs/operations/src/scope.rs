@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tolvo_model::{Fleet, JobId, JobKey, Project, ProjectName, Role, Timestamp, UserId};
 use tolvo_routing::{Ledger, Reach};
-use tolvo_store::{Store, Worklist};
+use tolvo_store::{ActiveJob, Store, Worklist};
 
 use crate::{Caller, Error, Operations, quotable};
 
@@ -45,7 +45,7 @@ impl Scope {
     ) -> Result<Ledger<'a>, Error> {
         let projects = self.store().projects().await?;
         let placed = self.store().active(&projects, &Worklist::Placed).await?;
-        let tasks = placed.iter().map(AsRef::as_ref).flat_map(|(key, progress)| {
+        let tasks = placed.iter().map(AsRef::as_ref).flat_map(|ActiveJob { key, progress }| {
             let left_out = progress.leading_task().filter(|_| Some(key) == apart_from).map(|task| task.index);
             progress
                 .tasks

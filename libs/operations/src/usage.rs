@@ -143,7 +143,7 @@ impl Scope {
 
         // Read first, so that a run that ends in between is among the ended ones, and is dropped here.
         let placed = self.store().active(std::slice::from_ref(&self.name), &Worklist::Placed).await?;
-        let running = placed.iter().flat_map(|record| record.1.charges_until(now, &record.0.id));
+        let running = placed.iter().flat_map(|record| record.progress.charges_until(now, &record.key.id));
         let mut running: BTreeMap<_, _> =
             running.map(|it| ((it.job.clone(), it.task, it.run.from), it)).collect();
         let since = Budget { period: Period::Day, first_day: from, user: None }.start();

@@ -13,7 +13,12 @@ use tolvo_model::{JobId, JobKey, Progress, ProjectName};
 
 use crate::{Bookmark, Error, News, READ_AT_ONCE, Store, Worklist, keys::Index, link};
 
-pub type Record = Arc<(JobKey, Progress)>;
+/// A job on a worklist, without its submission.
+#[derive(Debug)]
+pub struct ActiveJob {
+    pub key: JobKey,
+    pub progress: Progress,
+}
 
 #[derive(Default)]
 pub(crate) struct Copies {
@@ -26,19 +31,23 @@ struct ProjectCopy {
     bookmark: Option<Bookmark>,
     /// It has every write that was made before this.
     current_at: Option<Instant>,
-    lists: BTreeMap<Worklist, BTreeMap<JobId, Record>>,
+    lists: BTreeMap<Worklist, BTreeMap<JobId, Arc<ActiveJob>>>,
 }
 
-fn keep((key, mut progress): (JobKey, Progress)) -> Record {
+fn keep((key, mut progress): (JobKey, Progress)) -> Arc<ActiveJob> {
     // Parsing leaves room for four of each, and they are large.
     progress.tasks.shrink_to_fit();
     progress.tasks.iter_mut().for_each(|task| task.attempts.shrink_to_fit());
-    Arc::new((key, progress))
+    Arc::new(ActiveJob { key, progress })
 }
 
 impl Store {
     /// The jobs on a worklist across `projects`, oldest first.
-    pub async fn active(&self, projects: &[ProjectName], list: &Worklist) -> Result<Vec<Record>, Error> {
+    pub async fn active(
+        &self,
+        projects: &[ProjectName],
+        list: &Worklist,
+    ) -> Result<Vec<Arc<ActiveJob>>, Error> {
         let asked_at = Some(Instant::now());
         let mut copies = self.copies.lock().await;
         // Or callers would wait for a store that is away one after another.
@@ -51,9 +60,9 @@ impl Store {
         };
         read.await.inspect_err(|_| copies.failed_at = Some(Instant::now()))?;
         let lists = projects.iter().filter_map(|project| copies.projects.get(project)?.lists.get(list));
-        let mut records: Vec<Record> = lists.flat_map(BTreeMap::values).cloned().collect();
+        let mut records: Vec<Arc<ActiveJob>> = lists.flat_map(BTreeMap::values).cloned().collect();
         if projects.len() > 1 {
-            records.sort_by(|a, b| a.0.id.cmp(&b.0.id));
+            records.sort_by(|a, b| a.key.id.cmp(&b.key.id));
         }
         Ok(records)
     }
@@ -100,7 +109,7 @@ impl Copies {
         let mut lists: BTreeMap<_, _> = lacking.iter().map(|project| (project, BTreeMap::new())).collect();
         for keys in store.worklist(&lacking, list).await?.chunks(READ_AT_ONCE) {
             for record in store.progresses(keys.to_vec()).await?.into_iter().map(keep) {
-                lists.get_mut(&record.0.project).map(|list| list.insert(record.0.id.clone(), record));
+                lists.get_mut(&record.key.project).map(|list| list.insert(record.key.id.clone(), record));
             }
         }
         for (project, records) in lists {
@@ -124,11 +133,11 @@ impl ProjectCopy {
                 keys.iter().for_each(|key| _ = list.remove(&key.id));
             }
             for record in records.into_iter().map(keep) {
-                for index in Index::of_progress(&record.1) {
+                for index in Index::of_progress(&record.progress) {
                     if let Index::Work(name) = index
                         && let Some(list) = self.lists.get_mut(&name)
                     {
-                        list.insert(record.0.id.clone(), record.clone());
+                        list.insert(record.key.id.clone(), record.clone());
                     }
                 }
             }

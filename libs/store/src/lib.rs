@@ -38,7 +38,7 @@ mod writes;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use accept::{Acceptance, Accepted, Idempotency, MostQueued};
-pub use active::Record;
+pub use active::ActiveJob;
 pub use address::Address;
 pub use audit::{AuditEntry, AuditPage};
 pub use backup::Restored;

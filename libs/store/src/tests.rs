@@ -93,7 +93,7 @@ async fn a_kept_worklist_follows_the_store_also_when_events_are_gone_or_undone()
     let (store, events) = (&fixture.store, keys::events(&project()));
     let queue = async || {
         let records = store.active(&[project()], &Worklist::Queue).await.unwrap();
-        records.iter().map(|record| record.0.clone()).collect::<Vec<_>>()
+        records.iter().map(|record| record.key.clone()).collect::<Vec<_>>()
     };
     let add = async |number| fixture.add(job(number, "ada", &[])).await;
     assert_eq!(queue().await, []);

@@ -1,20 +1,23 @@
 //! What keeps a job waiting, or lets it go, whatever is free.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tolvo_model::{
     Change, Decision, Job, JobKey, Observation, Poll, Setback, Stage, Timestamp, UserId, WaitReason, Waiting,
 };
-use tolvo_store::{Error, Record};
+use tolvo_store::{ActiveJob, Error};
 
 use crate::{Engine, offers::Offer};
 
 /// A cluster that has left the configuration has no leader. What was not sent yet goes elsewhere, and
 /// the rest says why there is no news of it.
-pub(super) async fn attend_to_the_stranded(engine: &Engine, placed: &[Record], now: Timestamp) {
+pub(super) async fn attend_to_the_stranded(engine: &Engine, placed: &[Arc<ActiveJob>], now: Timestamp) {
     const WHY: &str = "its cluster is no longer configured";
     let mut offers = Vec::new();
-    for (job, progress) in placed.iter().map(AsRef::as_ref) {
+    for ActiveJob { key: job, progress } in placed.iter().map(AsRef::as_ref) {
         for task in progress.tasks.iter().filter(|task| engine.directory.is_stranded(task)) {
             let decision = match task.stage {
                 Stage::Assigned(_) => Decision::Unassign(Setback::later(WaitReason::ClusterUnreachable, WHY)),

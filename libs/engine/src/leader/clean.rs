@@ -56,7 +56,9 @@ impl Leader<'_> {
         let cutoff = Timestamp::now() - ORPHAN_AGE;
         let mut known = self.in_flight().clone();
         let records = self.followed().await?;
-        known.extend(records.iter().flat_map(|record| record.1.attempts()).map(|(_, it)| it.name.clone()));
+        known.extend(
+            records.iter().flat_map(|record| record.progress.attempts()).map(|(_, it)| it.name.clone()),
+        );
         for access in self.shared_grants() {
             or_log("sweep", self.backend.sweep(&access, &known, cutoff).await);
         }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     future::ready,
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,9 +13,10 @@ use futures::{
 };
 use tolvo_backend::Launch;
 use tolvo_model::{
-    Access, Assignment, AttemptName, Change, Decision, Delivery, Fact, Job, JobKey, Step, Task, Timestamp,
+    Access, Assignment, AttemptName, Change, Decision, Delivery, Fact, Job, JobKey, Progress, Step, Task,
+    Timestamp,
 };
-use tolvo_store::Error;
+use tolvo_store::{ActiveJob, Error};
 use tolvo_telemetry::trace;
 use tracing::{Span, field::Empty, info_span};
 
@@ -25,6 +27,14 @@ use crate::{IDLE, offers::Offer, or_log};
 const BATCH: usize = 200;
 const PREPARED_AT_ONCE: usize = 16;
 const RETRY: Duration = Duration::from_secs(1);
+
+/// An attempt whose sending is in the store.
+struct Recorded {
+    key: JobKey,
+    progress: Arc<Progress>,
+    expires_at: Timestamp,
+    span: Span,
+}
 
 /// One call serves a batch, so each of its jobs has a span for it. A peer goes on from that.
 fn submitting(Launch { job, task, attempt, assignment, .. }: &mut Launch) -> Span {
@@ -71,7 +81,7 @@ impl Leader<'_> {
 
     async fn due(&self) -> Result<BTreeMap<Access, Vec<JobKey>>, Error> {
         let mut due = BTreeMap::<Access, Vec<JobKey>>::new();
-        for (job, progress) in self.followed().await?.iter().map(AsRef::as_ref) {
+        for ActiveJob { key: job, progress } in self.followed().await?.iter().map(AsRef::as_ref) {
             if let Some(assignment) =
                 progress.tasks.iter().find(|task| self.is_due(task)).and_then(Task::assignment)
             {
@@ -106,24 +116,24 @@ impl Leader<'_> {
         // The cluster may be called only for an attempt whose sending has been recorded.
         let recorded =
             intended.into_iter().zip(self.engine.offer(offers).await).filter_map(|(launch, after)| {
-                let (launch, after) = launch.zip(after)?;
+                let (mut launch, after) = launch.zip(after)?;
                 let expires_at = after.task(launch.task)?.live_attempt()?.sends_expire_at;
-                Some((launch.job.key(), after, expires_at, launch))
+                let span = submitting(&mut launch);
+                Some((Recorded { key: launch.job.key(), progress: after, expires_at, span }, launch))
             });
-        let (keys, records, expiries, mut launches): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = recorded.collect();
-        let spans: Vec<Span> = launches.iter_mut().map(submitting).collect();
-        let deliveries = match expiries.into_iter().min() {
+        let (recorded, launches): (Vec<Recorded>, Vec<Launch>) = recorded.unzip();
+        let deliveries = match recorded.iter().map(|it| it.expires_at).min() {
             Some(expires_at) => self.backend.submit(&launches, expires_at).await,
             None => Vec::new(),
         };
         self.in_flight().retain(|name| !names.contains(name));
-        let replies = launches.iter().zip(deliveries).zip(keys.iter().zip(&records)).zip(spans);
-        let offers = replies.map(|(((launch, delivery), (job, progress)), span)| {
+        let replies = recorded.iter().zip(&launches).zip(deliveries);
+        let offers = replies.map(|((Recorded { key: job, progress, span, .. }, launch), delivery)| {
             match &delivery {
                 Delivery::Accepted { native_id } => span.record("native_id", native_id),
                 Delivery::NotTaken(_) | Delivery::Unknown(_) => span.record("otel.status_code", "error"),
             };
-            tracing::debug!(parent: &span, %job, task = launch.task, ?delivery, "sent");
+            tracing::debug!(parent: span, %job, task = launch.task, ?delivery, "sent");
             Offer {
                 job,
                 progress,
