@@ -161,7 +161,7 @@ fn words(text: &str, kind: ClusterKind) -> Result<Vec<String>, char> {
     while let Some(character) = characters.next() {
         match (character, quote) {
             ('\\', _) if is_slurm || quote.is_none() => {
-                word.get_or_insert_default().extend(characters.next())
+                characters.next().into_iter().for_each(|next| word.get_or_insert_default().push(next))
             }
             (_, Some(open)) if character == open => quote = None,
             ('"' | '\'', None) => (quote, _) = (Some(character), word.get_or_insert_default()),

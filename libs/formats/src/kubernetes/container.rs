@@ -102,7 +102,9 @@ fn resources(mut resources: Part, draft: &mut Draft) {
             {
                 options(draft).requests.insert(name.clone(), request.text.to_owned());
             }
-            (Some(request), None) if request.millis > 0 => options(draft).unlimited.push(name.clone()),
+            (Some(request), None) if request.millis > 0 && may_differ => {
+                options(draft).unlimited.push(name.clone())
+            }
             _ => {}
         }
         if let Some(amount) = limit.or(request.filter(|_| name != STORAGE)).filter(|amount| amount.millis > 0)

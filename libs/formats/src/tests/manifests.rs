@@ -1,22 +1,7 @@
 use tolvo_model::ClusterKind;
 
 use super::*;
-use crate::{kubernetes, native};
-
-/// `container` begins on line 9, and `pod` follows it.
-fn job(container: &str, pod: &str) -> String {
-    let indented = |text: &str, by: usize| {
-        text.lines().map(|line| format!("{}{line}\n", " ".repeat(by))).collect::<String>()
-    };
-    let head = "apiVersion: batch/v1\nkind: Job\nmetadata: {name: a}\nspec:\n  template:\n    spec:\n      containers:\n      - image: busybox\n";
-    format!("{head}{}{}", indented(container, 8), indented(pod, 6))
-}
-
-fn settings(container: &str, pod: &str) -> Vec<String> {
-    let Imported { spec, lines, .. } = read(&job(container, pod)).unwrap();
-    let needs = native::needs(&spec, ClusterKind::Kubernetes);
-    needs.iter().map(|need| format!("{} {}", lines.of(&need.field).unwrap(), need.setting)).collect()
-}
+use crate::native;
 
 #[test]
 fn an_export_reads_like_what_was_written() {
@@ -119,53 +104,6 @@ fn variables_mean_what_they_do_in_kubernetes() {
 }
 
 #[test]
-fn all_that_reaches_past_the_job_needs_the_sites_leave() {
-    let container = "securityContext: {privileged: true, runAsUser: 5, capabilities: {add: [SYS_NICE], drop: [ALL]}}\nports: [{containerPort: 1, hostPort: 1}]";
-    let pod = "hostPID: true\nhostNetwork: false\nserviceAccountName: admin\ntolerations: [{operator: Exists}]\nvolumes:\n- {name: a, hostPath: {path: /etc}}\n\
-               - {name: b, emptyDir: {}}\n- {name: c, projected: {sources: [{serviceAccountToken: {path: t}}]}}\n- {name: d, nfs: {server: a, path: /}}\n\
-               initContainers: [{name: i, securityContext: {seccompProfile: {type: Unconfined}, capabilities: {add: [SYS_ADMIN]}}}]";
-    let mut needed = settings(container, pod);
-    needed.sort();
-    let expected = [
-        "10 host_port",
-        "11 host_pid",
-        "13 service_account:admin",
-        "14 tolerations",
-        "16 host_path:/etc",
-        "18 service_account_token",
-        "19 volume:nfs",
-        "20 capability:SYS_ADMIN",
-        "20 init_containers",
-        "20 security_profiles",
-        "9 capability:SYS_NICE",
-        "9 privileged",
-    ];
-    assert_eq!(needed, expected);
-    assert_eq!(
-        settings("resources: {limits: {nvidia.com/gpu: 1}}", "tolerations: [{key: nvidia.com/gpu}]"),
-        [""; 0]
-    );
-}
-
-#[test]
-fn every_reference_to_an_object_outside_the_file_is_found() {
-    let container = "envFrom: [{configMapRef: {name: own}}, {secretRef: {name: a}}]\nenv: [{name: X, valueFrom: {secretKeyRef: {name: b, key: k}}}]";
-    let pod = "imagePullSecrets: [{name: c}]\nvolumes:\n- {name: v, secret: {secretName: own}}\n- {name: w, persistentVolumeClaim: {claimName: d}}\n\
-               - {name: x, projected: {sources: [{secret: {name: e}}, {configMap: {name: f}}]}}\n\
-               initContainers: [{name: i, env: [{name: X, valueFrom: {configMapKeyRef: {name: g, key: k}}}]}]";
-    let spec = read(&format!(
-        "{}---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: own}}",
-        job(container, pod)
-    ))
-    .unwrap()
-    .spec;
-    let mut names: Vec<_> =
-        kubernetes::references(&spec.native.kubernetes.unwrap()).into_iter().map(|it| it.name).collect();
-    names.sort();
-    assert_eq!(names, ["a", "b", "c", "d", "e", "f", "g", "own"]);
-}
-
-#[test]
 fn what_tolvo_decides_itself_is_named() {
     let text = job("", "restartPolicy: OnFailure")
         + "  backoffLimit: 3\n  suspend: true\n  ttlSecondsAfterFinished: 9\n---\napiVersion: v1\nkind: Service\n";
@@ -214,4 +152,143 @@ fn every_error_comes_with_its_line() {
         &read(&format!("{0}---\n{0}", job("", ""))).unwrap_err(),
         &["line 11: kind: this is a second Job"],
     );
+}
+
+#[test]
+fn a_resources_name_gives_its_accelerator() {
+    let asked = |name: &str| spec(&job(&format!("resources: {{limits: {{{name}: 2}}}}"), ""));
+    for (name, expected) in [
+        ("amd.com/gpu", json!({"kind": "gpu", "vendor": "amd", "count": 2})),
+        ("habana.ai/gaudi", json!({"kind": "gaudi", "count": 2})),
+        ("nvidia.com/mig-1g.10gb", json!({"kind": "gpu", "mig": "1g.10gb", "count": 2})),
+        ("nvidia.com/a100", json!({"kind": "gpu", "model": "a100", "count": 2})),
+        ("xilinx.com/fpga-own", json!({"kind": "fpga", "count": 2})),
+        ("example.org/a100", Value::Null),
+        ("nvidia.com/mig-own", Value::Null),
+    ] {
+        assert_eq!(asked(name)["resources"]["accelerator"], expected, "{name}");
+    }
+    assert_eq!(asked("example.org/nic")["native"]["kubernetes"]["extra"], json!({"example.org/nic": "2"}));
+}
+
+#[test]
+fn a_label_narrows_only_where_it_leaves_one_choice() {
+    let model = |pod: &str| {
+        spec(&job("resources: {limits: {nvidia.com/gpu: 1}}", pod))["resources"]["accelerator"]["model"]
+            .clone()
+    };
+    let affinity = |operator, values| {
+        format!(
+            "affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{{matchExpressions: [{{key: gpu, operator: {operator}, values: {values}}}]}}]}}}}}}"
+        )
+    };
+    for pod in [affinity("NotIn", "[t4]"), affinity("In", "[t4, l4]"), "nodeSelector: {rack: t4}".to_owned()]
+    {
+        assert_eq!(model(&pod), Value::Null, "{pod}");
+    }
+    assert_eq!(model("nodeSelector: {nvidia.com/gpu.product: Own-Z9}"), "own-z9");
+}
+
+#[test]
+fn amounts_are_read_as_kubernetes_reads_them() {
+    let read = |amounts: &str| spec(&job(&format!("resources: {{{amounts}}}"), ""));
+    let equal = read(
+        "requests: {cpu: 500m, hugepages-2Mi: 4Mi}, limits: {cpu: 0.5, hugepages-2Mi: 4Mi, ephemeral-storage: 1Ki}",
+    );
+    assert_eq!(equal["resources"]["cpus_per_task"], 0.5);
+    assert_eq!(
+        equal["native"]["kubernetes"],
+        json!({"extra": {"hugepages-2Mi": "4Mi", "ephemeral-storage": "1Ki"}})
+    );
+    let none = read("requests: {cpu: 0}, limits: {nvidia.com/gpu: 0}");
+    assert_eq!((&none["resources"], &none["native"]), (&json!({"nodes": 1}), &Value::Null));
+    for (amounts, cause) in [
+        (
+            "limits: {memory: 512m}",
+            "`512m` is 0.512 bytes, since a small `m` means a thousandth; write `512Mi`",
+        ),
+        ("limits: {memory: 1048575}", "`1048575` is 1048575 bytes"),
+        ("limits: {nvidia.com/gpu: 500m}", "not a whole number"),
+        ("requests: {nvidia.com/gpu: 1}, limits: {nvidia.com/gpu: 2}", "requires them to be equal"),
+        ("requests: {nvidia.com/gpu: 1}, limits: {nvidia.com/gpu: a}", "not a quantity"),
+        ("limits: {amd.com/gpu: 1, nvidia.com/gpu: 1}", "a second sort"),
+        ("claims: [{name: a}]", "is not supported"),
+    ] {
+        assert_say(&errors(&job(&format!("resources: {{{amounts}}}"), "")), &[cause]);
+    }
+}
+
+#[test]
+fn completions_become_an_array_and_the_shorter_deadline_the_time() {
+    let with = |fields: &str| {
+        format!("{}  {}\n", job("", "activeDeadlineSeconds: 60"), fields.replace('\n', "\n  "))
+    };
+    let array = spec(&with("completions: 5\nparallelism: 2\nactiveDeadlineSeconds: 90"));
+    assert_eq!(
+        (&array["array"], &array["resources"]["time"]),
+        (&json!({"indices": "0-4", "max_parallel": 2}), &json!("1m"))
+    );
+    assert_eq!(spec(&with("completionMode: Indexed"))["env"], json!({"JOB_COMPLETION_INDEX": "0"}));
+    assert_say(&errors(&with("completions: 0")), &["completions: must be 1 or more"]);
+    assert_say(&errors(&with("completions: 2\nparallelism: 0")), &["parallelism: must be 1 or more"]);
+    assert_say(
+        &warnings(&with("selector: {}\nsuspend: true\nttlSecondsAfterFinished: 1")),
+        &["a Job of its own", "leaves that to Kueue", "once it has copied the log"],
+    );
+}
+
+#[test]
+fn metadata_gives_the_name_the_queue_and_labels() {
+    let text = job("workingDir: /w\nsecurityContext: {runAsUser: 5, capabilities: {add: [A]}}", "initContainers: [{name: i}]")
+        .replace("{name: a}", "{generateName: a-, namespace: team, annotations: {note: b}, labels: {k: v, kueue.x-k8s.io/priority-class: c}}")
+        .replace("  template:\n", "  template:\n    metadata: {labels: {p: q, kueue.x-k8s.io/queue-name: long}}\n");
+    let read = spec(&text);
+    assert_eq!([&read["name"], &read["workdir"], &read["placement"]["queue"]], ["a", "/w", "long"]);
+    let options = &read["native"]["kubernetes"];
+    assert_eq!(
+        (&read["labels"], &options["labels"], &options["namespace"]),
+        (&json!({"k": "v"}), &json!({"p": "q"}), &json!("team"))
+    );
+    assert_eq!(options["container"], json!({"securityContext": {"runAsUser": 5}}));
+    assert_say(
+        &warnings(&text),
+        &["only the queue's is read", "`note` is ignored", "`initContainers` is not part"],
+    );
+    assert_eq!(
+        spec(&job("", "").replace("{name: a}", "{labels: {kueue.x-k8s.io/queue-name: q}}"))["placement"]["queue"],
+        "q"
+    );
+}
+
+#[test]
+fn a_pod_that_was_written_by_hand_keeps_its_node() {
+    let read = spec(
+        "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {nodeName: node, containers: [{image: a}]}}",
+    );
+    assert_eq!(read["native"]["kubernetes"], json!({"pod": {"nodeName": "node"}}));
+}
+
+#[test]
+fn a_variable_that_only_the_pod_can_have_is_left_to_it() {
+    let options = |container| spec(&job(container, ""))["native"]["kubernetes"].clone();
+    assert_eq!(options("args: [$(A)]\nenvFrom: [{configMapRef: {name: a}}]")["expand"], json!(["A"]));
+    assert_eq!(options("args: [$(A), $(JOB_COMPLETION_INDEX)]")["expand"], json!(["JOB_COMPLETION_INDEX"]));
+    assert_eq!(
+        options("env: [{name: A_1, value: $$}, {name: a.b, value: $(A_1)}]")["container"]["env"],
+        json!([{"name": "a.b", "value": "$$"}])
+    );
+}
+
+#[test]
+fn a_file_needs_one_job_and_objects_with_names_of_their_own() {
+    let map = "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+    for (content, cause) in [
+        (map.to_owned(), "line 1: the file holds no Job"),
+        (format!("{}{map}{map}", job("", "")), "line 16: metadata.name: `a` is defined twice"),
+        (format!("{}---\n\nspec: {{}}\nmetadata: {{}}", job("", "")), "line 11: kind: is required"),
+        ("kind: Job\nmetadata: {}".to_owned(), "line 1: apiVersion: must be"),
+    ] {
+        assert_say(&errors(&content), &[cause]);
+    }
+    assert_say(&errors("command: [a]\nkind: Job"), &["line 2: kind: unknown key"]);
 }

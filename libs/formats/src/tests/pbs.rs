@@ -1,9 +1,5 @@
 use super::*;
 
-fn script(directives: &str) -> String {
-    format!("#PBS {}\ntrue\n", directives.replace('\n', "\n#PBS "))
-}
-
 #[test]
 fn amounts_become_those_of_one_node() {
     for (directives, expected) in [
@@ -24,7 +20,7 @@ fn amounts_become_those_of_one_node() {
             json!({"nodes": 1, "tasks_per_node": 2, "cpus_per_task": 4, "memory": "2Gi"}),
         ),
     ] {
-        assert_eq!(spec(&script(directives))["resources"], expected, "{directives}");
+        assert_eq!(spec(&qsub(directives))["resources"], expected, "{directives}");
     }
 }
 
@@ -41,7 +37,7 @@ fn properties_are_hardware_or_labels() {
             json!({"model": "rome"}),
         ),
     ] {
-        let read = spec(&script(&format!("-l {request}")));
+        let read = spec(&qsub(&format!("-l {request}")));
         assert_eq!(
             (&read["resources"]["accelerator"], &read["placement"]["labels"]),
             (&accelerator, &labels),
@@ -52,7 +48,7 @@ fn properties_are_hardware_or_labels() {
 
 #[test]
 fn options_become_fields_or_are_carried() {
-    let read = spec(&script(
+    let read = spec(&qsub(
         "-S /bin/csh -d . -F \"a 'b c'\" -q main@head\n-v \"A='1,2',B=005\" -W max_run_subjobs=2,depend=afterok:1,afterany:2 -J 0-8:2 -h",
     ));
     assert_eq!(
@@ -82,7 +78,7 @@ fn what_was_probably_not_meant_is_named() {
 #[test]
 fn every_error_comes_with_its_line() {
     assert_say(
-        &read(&script("-l walltime=1h\n-l select=1:ncpus=$N\n-l mem=4gb\n-I\n-Y\n-N\n-l walltime\n-j x"))
+        &read(&qsub("-l walltime=1h\n-l select=1:ncpus=$N\n-l mem=4gb\n-I\n-Y\n-N\n-l walltime\n-j x"))
             .unwrap_err(),
         &[
             "line 1: -l walltime: `1h` is not a time",
@@ -95,4 +91,101 @@ fn every_error_comes_with_its_line() {
             "line 8: native.pbs.join: is `oe`",
         ],
     );
+}
+
+#[test]
+fn amounts_for_the_whole_job_are_divided_among_its_nodes() {
+    let gpus = |count: u32| json!({"kind": "gpu", "count": count});
+    for (directives, expected) in [
+        (
+            "-l nodes=2,ncpus=6,ngpus=4",
+            json!({"nodes": 2, "tasks_per_node": 1, "cpus_per_task": 3, "accelerator": gpus(2)}),
+        ),
+        ("-l nodes=2,gpus=3,mpiprocs=6", json!({"nodes": 2, "tasks_per_node": 3, "accelerator": gpus(3)})),
+        (
+            "-l ncpus=4,pmem=1gb,max_walltime=60",
+            json!({"nodes": 1, "tasks_per_node": 1, "cpus_per_task": 4, "memory": "4Gi", "time": "1m"}),
+        ),
+        ("-l select=2:ncpus=4:mpiprocs=3", json!({"nodes": 2, "tasks_per_node": 3, "cpus_per_task": 1.333})),
+        ("-l select=2:ngpus=1,place=free", json!({"nodes": 2, "tasks_per_node": 1, "accelerator": gpus(1)})),
+        ("-l select=2:ngpus=1,place=pack", json!({"nodes": 1, "tasks_per_node": 2, "accelerator": gpus(2)})),
+        ("-l nodes=2,place=pack", json!({"nodes": 2})),
+        ("-L tasks=2:gpus=1", json!({"nodes": 1, "tasks_per_node": 2, "accelerator": gpus(2)})),
+    ] {
+        assert_eq!(spec(&qsub(directives))["resources"], expected, "{directives}");
+    }
+}
+
+#[test]
+fn the_other_parts_of_a_node_are_labels_or_are_carried() {
+    for (request, labels, carried) in [
+        ("-l nodes=n1:big", json!({"big": "true"}), json!({"host": "n1"})),
+        ("-l nodes=fpga_compile", json!({"fpga_compile": "true"}), Value::Null),
+        ("-l nodes=gpu:shared:mics=1", Value::Null, json!({"chunk-shared": true, "chunk-mics": "1"})),
+        (
+            "-l select=1:vnode=n1:big=True:gpu=other",
+            json!({"big": "true", "gpu": "other"}),
+            json!({"host": "n1"}),
+        ),
+        (
+            "-l select=1:scratch=1gb:big=false:arch=linux",
+            Value::Null,
+            json!({"chunk-scratch": "1gb", "chunk-big": "false", "chunk-arch": "linux"}),
+        ),
+        ("-l mem=2gb,pmem=1gb,host=n1", Value::Null, json!({"pmem": "1gb", "host": "n1"})),
+        ("-l select=1:mem=2gb,pmem=1gb", Value::Null, json!({"pmem": "1gb"})),
+        ("-L tasks=1:feature=big", json!({"big": "true"}), Value::Null),
+    ] {
+        let read = spec(&qsub(request));
+        assert_eq!((&read["placement"]["labels"], &read["native"]["pbs"]), (&labels, &carried), "{request}");
+    }
+    let board = spec(&qsub("-l nodes=1:fpga_runtime:a100:arria10"));
+    assert_eq!(board["resources"]["accelerator"], json!({"kind": "fpga", "model": "arria10", "count": 1}));
+}
+
+#[test]
+fn a_reading_that_differs_from_qsubs_is_named() {
+    for (directives, said) in [
+        ("-l procs=2", &["goes on one node"][..]),
+        (
+            "-l procs=1 -m n -S /bin/bash -o $HOME/a -d $PWD -W interactive=false",
+            &["`-W interactive` is ignored"],
+        ),
+        ("-l nodes=2,procs=4", &[]),
+        ("-l mpiprocs=2 -q a", &[]),
+        ("-l min_walltime=1", &["all of its longest time"]),
+        ("-l hold=1,own=$A", &["`-l hold` is ignored", "`-l own` keeps its `$`"]),
+        ("-l nodes=a+b", &["`a+b` is ignored"]),
+        ("-l select=1:ncpu=2", &["did you mean `ncpus`"]),
+        ("-q a@b -N $A", &["`@b` is ignored", "`-N` keeps its `$`"]),
+    ] {
+        assert_say(&warnings(&qsub(directives)), said);
+    }
+    assert_say(&warnings("#!/bin/sh\n#PBS -S /bin/csh\ntrue"), &["the `#!` line says"]);
+    let read = spec(&qsub("-d a -w . -N b -S /bin/bash -W max_run_subjobs=2"));
+    assert_eq!((&read["workdir"], &read["name"], &read["array"]), (&json!("a"), &json!("b"), &Value::Null));
+    assert!(read["script"].as_str().unwrap().starts_with("#PBS"));
+}
+
+#[test]
+fn requests_that_contradict_or_cannot_be_read_are_refused() {
+    for (directives, cause) in [
+        ("-l nodes=1\n-L tasks=1", "line 2: -l nodes: cannot be given together with `-L`"),
+        ("-l nodes=2,ncpus=3", "3 on 2 nodes"),
+        ("-l nodes=1:ppn=2+1:ppn=4", "differ"),
+        ("-l nodes=1:ppn=", "a form such as"),
+        ("-l nodes=1::a", "a form such as"),
+        ("-l nodes=$N", "`$N` is not a form"),
+        ("-l nodes=1.5", "from 1"),
+        ("-l nodes=1:mem=1gb", "put `,` before it"),
+        ("-l select=1:walltime=1", "a `-l` of its own"),
+        ("-l select=1:big", "a resource with its value"),
+        ("-L tasks=1:usecores", "no counterpart"),
+        ("-W interactive=TRUE", "no terminal"),
+        ("-W umask", "an attribute with its value"),
+        ("--help", "no option `--help`"),
+        ("-", "is not an option"),
+    ] {
+        assert_say(&errors(&qsub(directives)), &[cause]);
+    }
 }

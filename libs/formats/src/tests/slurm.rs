@@ -1,11 +1,4 @@
-use tolvo_model::ClusterKind;
-
 use super::*;
-use crate::{KnownCluster, native};
-
-fn script(directives: &str) -> String {
-    format!("#!/bin/bash\n#SBATCH {}\ntrue\n", directives.replace('\n', "\n#SBATCH "))
-}
 
 #[test]
 fn amounts_become_those_of_one_node() {
@@ -32,7 +25,7 @@ fn amounts_become_those_of_one_node() {
         ("-c4 --hint=nomultithread", json!({"nodes": 1, "cpus_per_task": 4, "whole_cores": true})),
         ("--hint=nomultithread --threads-per-core=2", json!({"nodes": 1})),
     ] {
-        assert_eq!(spec(&script(directives))["resources"], expected, "{directives}");
+        assert_eq!(spec(&sbatch(directives))["resources"], expected, "{directives}");
     }
 }
 
@@ -51,13 +44,13 @@ fn a_gres_type_gives_a_short_model() {
         ("gpu:gaudi2:8", json!({"kind": "gaudi", "model": "gaudi2", "count": 8})),
         ("tmp:9,fpga:2", json!({"kind": "fpga", "count": 2})),
     ] {
-        assert_eq!(spec(&script(&format!("--gres={gres}")))["resources"]["accelerator"], expected, "{gres}");
+        assert_eq!(spec(&sbatch(&format!("--gres={gres}")))["resources"]["accelerator"], expected, "{gres}");
     }
 }
 
 #[test]
 fn words_are_split_as_sbatch_splits_them() {
-    let read = spec(&script(
+    let read = spec(&sbatch(
         "--job 'größe #1'#note\n-Hp\ta,b --part=c,d -Dx\\ y\n\u{a0}--nice --export=A=1,B=\"x y\"\n--no-requeue --requeue",
     ));
     assert_eq!(
@@ -72,7 +65,7 @@ fn words_are_split_as_sbatch_splits_them() {
 fn every_error_comes_with_its_line() {
     let directives = "--time=1h\n--mem=1.5G\n--gpu=1\n--frob\n\u{2013}p a\n-J a b\n-J 'a\n-N2 -n3\n--gres=gpu:a100:1,gpu:v100:1\nhetjob\n--hold=1\n-q\n-mem=1\n--array=3-1";
     assert_say(
-        &read(&script(directives)).unwrap_err(),
+        &read(&sbatch(directives)).unwrap_err(),
         &[
             "line 2: --time: `1h` is not a time",
             "line 3: --mem: `1.5G` is not a whole amount",
@@ -91,7 +84,7 @@ fn every_error_comes_with_its_line() {
         ],
     );
     assert_say(
-        &read(&script("--mem=1G\n--mem-per-cpu=1G")).unwrap_err(),
+        &read(&sbatch("--mem=1G\n--mem-per-cpu=1G")).unwrap_err(),
         &["line 3: --mem-per-cpu: cannot be given together with --mem, on line 2"],
     );
 }
@@ -132,10 +125,10 @@ fn mail_options_become_notify() {
 
 #[test]
 fn no_option_is_dropped_in_silence() {
-    let plain = read(&script("-G2 --sockets-per-node=1")).unwrap();
+    let plain = read(&sbatch("-G2 --sockets-per-node=1")).unwrap();
     for (option, takes_a_value) in crate::slurm::all_options() {
         let directive = if takes_a_value { format!("--{option}=3") } else { format!("--{option}") };
-        let Ok(read) = read(&script(&format!("-G2 --sockets-per-node=1\n{directive}"))) else { continue };
+        let Ok(read) = read(&sbatch(&format!("-G2 --sockets-per-node=1\n{directive}"))) else { continue };
         let is_named = read.warnings.iter().any(|warning| warning.message.contains(option));
         assert!(
             is_named
@@ -156,57 +149,97 @@ fn no_option_is_dropped_in_silence() {
 }
 
 #[test]
-fn a_site_cannot_allow_what_tolvo_sets() {
-    let objection = |name| native::objection(ClusterKind::Slurm, name);
-    assert!(
-        ["partition", "part", "uid", "--qos", "ntasks", "cluster", "workdir"]
-            .map(objection)
-            .iter()
-            .all(Option::is_some)
+fn devices_are_counted_in_each_of_their_forms() {
+    for (directives, nodes, tasks, devices) in [
+        ("-G8 --gres=gpu:2", 4, None, 2),
+        ("-G8 --gpus-per-node=0 --gres=gpu:4", 2, None, 4),
+        ("--gpus-per-socket=2 --sockets-per-node=3", 1, None, 6),
+        ("-n5 --ntasks-per-gpu=2", 1, Some(5), 3),
+        ("-G6 --gpus-per-task=2", 1, Some(3), 6),
+        ("-G2 --gpus-per-task=0", 1, None, 2),
+        ("--gres=hpu:2", 1, None, 2),
+    ] {
+        let resources = read(&sbatch(directives)).unwrap().spec.resources;
+        let counted = (resources.nodes(), resources.tasks_per_node, resources.accelerator.unwrap().count());
+        assert_eq!(counted, (nodes, tasks, devices), "{directives}");
+    }
+    let typed_elsewhere = spec(&sbatch("-n2 -G2 --gpus-per-task=a100:1"));
+    assert_eq!(
+        typed_elsewhere["resources"]["accelerator"],
+        json!({"kind": "gpu", "model": "a100", "count": 2})
     );
-    assert_eq!(["time-min", "mem-bind", "auks"].map(objection), [None, None, None]);
-    assert!(native::harmless(ClusterKind::Slurm).into_iter().all(|name| objection(name).is_none()));
-    let text = "command: [a]\nnative:\n  slurm: {gres: 'gpu:8', gpus: 8, mem: 1T, qos: true, hold: false}\n  pbs: {file: '1gb,nodes=9', chunk-x: '1+9', chunk-ngpus: 8}";
-    assert_eq!(read(text).unwrap_err().len(), 8);
+    assert_eq!(spec(&sbatch("-n2 -G2 --cpus-per-gpu=3"))["resources"]["cpus_per_task"], 3);
+    assert_eq!(spec(&sbatch("-G2 --mem-per-gpu=3G"))["resources"]["memory"], "6Gi");
+    assert_eq!(
+        spec(&sbatch("--mem=3G -t5"))["resources"],
+        json!({"nodes": 1, "memory": "3Gi", "time": "5m"})
+    );
 }
 
 #[test]
-fn leaving_slurm_names_all_that_stays_behind() {
-    let content = "#!/bin/bash\n#SBATCH -p gpu --qos=low --mem-per-cpu=1G\ncd $SLURM_SUBMIT_DIR # srun\nsrun a; srun b\n";
-    let known = |kind, queue: &str| KnownCluster {
-        schedulers: [kind].into(),
-        queues: Some([queue.to_owned()].into()),
-    };
-    let clusters = [
-        ("dgx", known(ClusterKind::Slurm, "gpu")),
-        ("other", known(ClusterKind::Slurm, "cpu")),
-        ("eks", known(ClusterKind::Kubernetes, "gpu")),
-    ];
-    let retargeted = |placement: Value, any_cluster| {
-        let overrides = serde_json::from_value(json!({"placement": placement})).unwrap();
-        let clusters = clusters.clone().map(|(name, cluster)| (name.parse().unwrap(), cluster)).into();
-        let Imported { spec, warnings, .. } =
-            read_with(Import { content, overrides, any_cluster, clusters, filename: None }).unwrap();
-        (spec.imported_from, warnings.iter().map(ToString::to_string).collect::<Vec<_>>())
-    };
-    for (placement, any_cluster) in
-        [(json!({}), true), (json!({"scheduler": "pbs"}), false), (json!({"clusters": ["eks"]}), false)]
-    {
-        let (origin, warnings) = retargeted(placement, any_cluster);
-        assert_eq!(origin, None);
-        assert_say(
-            &warnings,
-            &[
-                "line 2: the partition `gpu`",
-                "line 2: `qos`",
-                "line 3: the script uses `$SLURM_SUBMIT_DIR`",
-                "the script uses `srun`",
-            ],
-        );
+fn what_the_spec_cannot_say_is_carried() {
+    for (directives, expected) in [
+        ("-n4 --ntasks-per-node=4", json!({"ntasks-per-node": true})),
+        ("-G4 --gpus-per-task=3 -n1 --cpus-per-gpu=1", json!({"gpus": true, "cpus-per-gpu": true})),
+        ("--gres=gpu:1,tmp:9,bw:1", json!({"gres": "tmp:9,bw:1"})),
+        ("--gres=none --mem=1G --threads-per-core=1", Value::Null),
+        ("--threads-per-core=2", json!({"threads-per-core": "2"})),
+        ("--mem=0", json!({"mem": "0"})),
+        ("--mem-per-cpu=0", json!({"mem-per-cpu": "0"})),
+        ("--mem-per-cpu=1G", json!({"mem-per-cpu": true})),
+        ("--requeue --no-requeue -d afterok:1", json!({"no-requeue": true, "dependency": "afterok:1"})),
+        ("-Hkoff", json!({"hold": true, "no-kill": "off"})),
+    ] {
+        assert_eq!(spec(&sbatch(directives))["native"]["slurm"], expected, "{directives}");
     }
-    assert_eq!(retargeted(json!({"clusters": ["dgx"]}), false), (Some(ClusterKind::Slurm), Vec::new()));
-    assert_say(
-        &retargeted(json!({"clusters": ["other"]}), false).1,
-        &["the partition `gpu` does not carry over"],
+}
+
+#[test]
+fn a_reading_that_differs_from_sbatchs_is_named() {
+    for (directives, said) in [
+        ("-n2", &["`--ntasks=2` goes on one node"][..]),
+        ("-n1 -N1 --hint=multithread --export=NONE --mail-type=none -D .", &[]),
+        ("--export=ALL", &["a login environment"]),
+        ("-d singleton", &["a name of its own"]),
+        ("--hint=memory_bound", &["no limit for each socket"]),
+        ("--cpus-per-gpu=1 --mem-per-gpu=1G", &["no GPU", "no GPU"]),
+        ("--tres-per-task=license=1", &["only CPUs and accelerators"]),
+        (
+            "--qos=$Q -J $J --time=0",
+            &["`--job-name` keeps its `$`", "`--qos` keeps its `$`", "asks for no limit"],
+        ),
+    ] {
+        assert_say(&warnings(&sbatch(directives)), said);
+    }
+    assert_eq!(spec(&sbatch("-D ./ --export=NONE"))["workdir"], Value::Null);
+}
+
+#[test]
+fn options_that_contradict_or_cannot_be_read_are_refused() {
+    for (directives, cause) in [
+        ("-N1 -n4 --ntasks-per-node=2", "is 2, but --ntasks puts 4"),
+        ("-N2 -G3", "3 GPUs on 2 nodes"),
+        ("-c1 -G1 --cpus-per-gpu=1", "together with --cpus-per-task"),
+        ("--gpus-per-socket=1", "needs --sockets-per-node"),
+        ("--gres=gpu:1,fpga:1", "several sorts"),
+        ("-G a100:1,v100:1", "several sorts"),
+        ("--gres=gpu=1", "a form such as"),
+        ("-G 1.5", "a number of devices"),
+        ("-G a/b:1", "a number of devices"),
+        ("--hint=fast", "is not a hint"),
+        ("-c0", "from 1"),
+        ("-c ''", "needs a value"),
+        ("-J = a", "a stray `=`"),
+        ("-", "is not an option"),
+        ("-Y", "-Y: sbatch has no such option"),
+        ("--cpus_per_task=1", "did you mean `--cpus-per-task`?"),
+        ("--partiton=a", "no such option; did you mean `--partition`?"),
+    ] {
+        assert_say(&errors(&sbatch(directives)), &[cause]);
+    }
+    let mentions_the_site = |option| errors(&sbatch(option))[0].contains("the site's own");
+    assert_eq!(
+        ["--auks", "--parttn", "--partiton", "--JOB_NAME"].map(mentions_the_site),
+        [true, true, false, false]
     );
 }

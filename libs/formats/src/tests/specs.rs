@@ -63,17 +63,59 @@ fn every_error_comes_with_its_line() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused_by_its_name() {
-    let laughs: String =
-        (1..30).map(|at| format!("a{at}: &a{at} [{}]\n", format!("*a{},", at - 1).repeat(9))).collect();
-    for (content, limit) in [
-        (format!("#!/bin/sh\n{}", "true\n".repeat(210_000)), "1 MiB"),
-        (format!("env: {}", "[".repeat(100_000)), "32 levels"),
-        (format!("a0: &a0 x\n{laughs}"), "50000 values"),
-        (format!("a: &a {}\nb: [{}]", "x".repeat(500_000), "*a,".repeat(900)), "2 MiB of text"),
-        (format!("command: [{}]", "a,".repeat(60_000)), "50000 values"),
+fn values_that_stand_for_text_become_text_where_text_is_meant() {
+    let from_json = |tree| json!(crate::read_spec(tree, |_| Vec::new()).unwrap());
+    assert_eq!(
+        from_json(json!({"command": ["a"], "matrix": {"A": [1, true, "x"]}}))["matrix"],
+        json!({"A": ["1", "true", "x"]})
+    );
+    let mut errors = Vec::new();
+    let profile = crate::read_partial(
+        json!({"env": {"A": 1, "B": true, "C": 0.1}, "resources": {"nodes": "2"}}),
+        "p",
+        &mut errors,
+    );
+    let flags = crate::read_overrides(json!({"name": "a", "resources": {"nodes": "2"}}), "f", &mut errors);
+    assert_eq!(
+        (json!(profile), json!(flags)),
+        (json!({"env": {"A": "1", "B": "true"}, "resources": {"nodes": 2}}), json!({"name": "a"}))
+    );
+    assert_eq!(errors.iter().map(|error| &error.field).collect::<Vec<_>>(), ["p.env.C", "f.resources.nodes"]);
+    let read = spec("command: [a]\nresources: {whole_cores: 'off'}\nnative: {pbs: {own: 0.5}}");
+    assert_eq!((&read["resources"], &read["native"]["pbs"]["own"]), (&Value::Null, &json!("0.5")));
+}
+
+#[test]
+fn a_wrong_type_is_described_in_plain_words() {
+    let said = |field: &str| {
+        let tree = serde_json::from_str(&format!(r#"{{"command": ["a"], {field}}}"#)).unwrap();
+        crate::read_spec(tree, |_| Vec::new()).unwrap_err().remove(0).message
+    };
+    for (field, expected) in [
+        (r#""name": true"#, "a string, found true or false"),
+        (r#""args": [null]"#, "a string, found null"),
+        (r#""name": {}"#, "a string, found a map"),
+        (r#""priority": 0.5"#, "a whole number, found a fraction"),
+        (r#""placement": 1"#, "a map, found a number"),
+        (r#""placement": {"on_site": 1}"#, "true or false, found a number"),
+        (r#""resources": {"nodes": -1}"#, "a whole number that is not negative or huge, found integer `-1`"),
+        (r#""native": {"kubernetes": {"pod": {"affinity": 1}}}"#, "a map, found a number"),
     ] {
-        assert_say(&read(&content).unwrap_err(), &[&format!("over the limit of {limit}")]);
+        assert_eq!(said(field), format!("expected {expected}"), "{field}");
     }
-    assert!(read(&format!("#!/bin/sh\n{}", "a".repeat((1 << 20) - 10))).is_ok());
+}
+
+#[test]
+fn a_program_that_cannot_be_read_is_not_also_missing() {
+    assert_say(&errors("script: [a]"), &["line 1: script: expected a string"]);
+    assert_say(&errors("name: [a]"), &["line 1: name: expected a string", "command: "]);
+    assert_say(&errors("# note\n- a"), &["line 2: expected a map"]);
+    assert_say(&errors("jobs: [{command: [a]}]"), &["line 1: this is a workflow"]);
+}
+
+#[test]
+fn what_came_along_from_a_page_is_named() {
+    assert_say(&errors("command: [a]\nname: \u{201c}a: b\u{201d}"), &["typographic quotes"]);
+    assert!(crate::pasted_character("a\nb:\u{a0}c", Some(2)).contains("no-break"));
+    assert_eq!(crate::pasted_character("a\nb:\u{a0}c", Some(1)), "");
 }

@@ -1,0 +1,59 @@
+use tolvo_model::ClusterKind::{self, Pbs, Slurm};
+
+use super::*;
+use crate::streams::{Element, Pattern, Piece, Streams};
+
+const ARRAY: &str = "0000000000000007";
+
+fn spelled(pattern: Option<Pattern>) -> String {
+    let text = |piece| match piece {
+        Piece::Text(text) | Piece::UnlessFolder(text) => text,
+        other => format!("<{other:?}>"),
+    };
+    pattern.into_iter().flatten().take_while(|piece| *piece != Piece::InFolder).map(text).collect()
+}
+
+/// Its output and its errors.
+fn files(content: &str, kind: ClusterKind, index: Option<u32>) -> [String; 2] {
+    let array = &ARRAY.parse().unwrap();
+    let streams =
+        Streams::of(&read(content).unwrap().spec, kind, index.map(|index| Element { array, index }));
+    [streams.output, streams.error].map(spelled)
+}
+
+#[test]
+fn slurms_files_have_the_names_that_sbatch_gives_them() {
+    for (directives, index, expected) in [
+        ("-c1", None, ["slurm-<Number(0)>.out", ""]),
+        ("-c1", Some(3), ["slurm-0000000000000007_3.out", ""]),
+        ("-o a -e a", None, ["a", ""]),
+        ("-o %u.%N.%2r -e %s.%3t.%n.%A", None, ["<User>.<Host>.<Restarts(2)>", "batch.000.0.<Number(0)>"]),
+        ("-o %3a -e %99J", Some(3), ["003", "<Number(10)>"]),
+        ("-o %a", None, ["4294967294", ""]),
+    ] {
+        assert_eq!(files(&sbatch(directives), Slurm, index), expected, "{directives}");
+    }
+    let of = |directives| Streams::of(&read(&sbatch(directives)).unwrap().spec, Slurm, None);
+    assert_eq!([of("--open-mode=append").append, of("--open-mode=truncate").append], [true, false]);
+    assert_eq!(spelled(of("-i in").input), "in");
+}
+
+#[test]
+fn pbss_files_have_the_names_that_qsub_gives_them() {
+    for (directives, expected) in [
+        ("-h", ["<Name>.o<Number(0)>", "<Name>.e<Number(0)>"]),
+        ("-j oe -o a -e b", ["a", ""]),
+        ("-j eo -o a -e b", ["b", ""]),
+        ("-o host:~/a -e a/b:c", ["<Home>/a", "a/b:c"]),
+        ("-o ${PBS_JOBNAME}.$USER -e $OTHER", ["<Name>.<User>", "$OTHER"]),
+    ] {
+        assert_eq!(files(&qsub(directives), Pbs, None), expected, "{directives}");
+    }
+}
+
+#[test]
+fn a_job_that_was_not_imported_has_only_its_log() {
+    for kind in [Slurm, Pbs, ClusterKind::Kubernetes] {
+        assert_eq!(files("command: [a]", kind, None), ["", ""]);
+    }
+}
