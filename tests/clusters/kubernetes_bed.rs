@@ -19,7 +19,8 @@ const CLUSTER: &str = "
     stuck_after = '3s'
     [clusters.eks.pools]
     cpu = {}
-    nowhere = { node_selector = { no = 'node' } }
+    # Too small for the usual job, which would else be moved here when it waits.
+    nowhere = { node_selector = { no = 'node' }, cpus_per_node = 0.05 }
     card = { accelerator = { kind = 'gpu', count_per_node = 4 } }
     slice = { accelerator = { kind = 'gpu', mig = '1g.10gb', count_per_node = 7 } }
     overstated = { accelerator = { kind = 'gaudi', count_per_node = 9 } }";
@@ -102,7 +103,7 @@ impl Target for Kubernetes {
     }
 
     async fn never_starting(&self, _: &Api) -> Value {
-        json!({"placement": {"pools": ["nowhere"]}})
+        json!({"placement": {"pools": ["nowhere"]}, "resources": {"cpus_per_task": 0.05}})
     }
 
     async fn copies(&self, job: &str) -> usize {

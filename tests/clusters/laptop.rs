@@ -192,4 +192,7 @@ async fn jupyterlab_on_a_slice_executes_a_cell_through_the_tunnel_and_can_be_att
     assert!(!admin("ps -eww -o args").await.contains(token));
     api.stop(id).await;
     again.finish().await.expect(125);
+
+    let without = tolvo.run(&["notebook", "--local-port", "0"]).await;
+    assert!(without.code == Some(127) && without.stderr.contains("has no jupyter"), "{without:?}");
 }

@@ -65,7 +65,9 @@ async fn the_documented_steps_run_a_job_on_each_bed_and_a_check_names_each_fault
     assert!(pbs.stderr.contains("added the pbs cluster"), "{pbs:?}");
     let eks = "admin add-cluster eks --kubeconfig eks.kubeconfig --project vision";
     assert!(run(&tolvo, eks).await.stderr.contains("cannot list nodes"));
-    run(&tolvo, &format!("{eks} --accelerator gaudi:8 --default-image {IMAGE}")).await.expect(0);
+    let pool = "--accelerator gaudi:8 --extra-per-node hugepages-2Mi=42000Mi --extra-per-node vpc.amazonaws.com/efa=4";
+    let allow = "--allow host_network,host_ipc,capability:SYS_NICE";
+    run(&tolvo, &format!("{eks} {pool} {allow} --default-image {IMAGE}")).await.expect(0);
     let last = fs::read_to_string(site.config_file()).unwrap();
     assert!(first.lines().all(|line| last.contains(line)), "{last}");
 
@@ -86,6 +88,8 @@ async fn the_documented_steps_run_a_job_on_each_bed_and_a_check_names_each_fault
         "{report}"
     );
     println!("{last}\n{report}");
+    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/jobs/k8s-gaudi-whole-node.yaml");
+    tolvo.run(&["plan", manifest]).await.expect(0);
     drop(serving);
 
     output_of(
@@ -116,4 +120,9 @@ async fn the_documented_steps_run_a_job_on_each_bed_and_a_check_names_each_fault
     ] {
         assert!(report.contains(cause), "{cause}: {report}");
     }
+    run(&tolvo, "admin add-cluster managed --kubeconfig eks.kubeconfig --project vision --pool cpu")
+        .await
+        .expect(0);
+    let grant = format!(r#"clusters.managed = {{ namespace = "{namespace}", queue = "user-queue" }}"#);
+    assert!(fs::read_to_string(site.config_file()).unwrap().contains(&grant));
 }

@@ -61,6 +61,16 @@ async fn a_restore_adopts_what_it_finds_and_holds_what_may_have_run() {
 }
 
 #[tokio::test]
+async fn a_restore_on_a_new_machine_asks_for_the_old_key() {
+    let (old, new) = (site(), site());
+    let (_gateway, backup) = (old.start().await, old.folder().join("backup"));
+    admin(&old, "backup", &backup).await.expect(0);
+    assert!(!admin(&old, "restore", &backup).await.stderr.contains("old key"));
+    let restored = admin(&new, "restore", &backup).await;
+    assert!(restored.code == Some(0) && restored.stderr.contains("old key back"), "{restored:?}");
+}
+
+#[tokio::test]
 async fn a_damaged_backup_changes_nothing() {
     let (first, second) = (site(), site());
     let (_gateways, backup) = ((first.start().await, second.start().await), first.folder().join("backup"));

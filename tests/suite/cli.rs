@@ -15,7 +15,7 @@ fn tolvo(site: &Site) -> Program {
 #[tokio::test]
 async fn run_prints_the_jobs_bytes_alone_and_exits_as_it_does() {
     let site = site();
-    let (_gateway, tolvo) = (site.start().await, tolvo(&site));
+    let (gateway, tolvo) = (site.start().await, tolvo(&site));
     let run = tolvo.run(&["run", "--accelerator", "fpga", "--", "sh", "-c", r"printf 'a\377'; exit 3"]).await;
     assert_eq!((run.code, &run.stdout[..]), (Some(3), &b"a\xff"[..]));
     assert!(run.stderr.contains("failed on here/board"), "{}", run.stderr);
@@ -27,6 +27,13 @@ async fn run_prints_the_jobs_bytes_alone_and_exits_as_it_does() {
 
     let refused = tolvo.run(&["run", "--accelerator", "gaudi:8", "--", "true"]).await;
     assert!(refused.expect(125).is_empty() && refused.stderr.contains("On offer"), "{}", refused.stderr);
+
+    gateway.stop().await;
+    let unreachable = tolvo.run(&["ls"]).await;
+    assert!(
+        unreachable.code == Some(1) && unreachable.stderr.contains("See that it is running"),
+        "{unreachable:?}"
+    );
 }
 
 #[tokio::test]

@@ -257,7 +257,9 @@ impl Ssh {
     }
 
     fn error(&self, user: &UnixUser, why: &str) -> ClusterError {
-        ClusterError(format!("ssh {user}@{}: {why}", self.settings.host))
+        // Some of `ssh`'s messages begin with the login already.
+        let login = format!("{user}@{}: ", self.settings.host);
+        ClusterError(format!("ssh {login}{}", why.strip_prefix(&login).unwrap_or(why)))
     }
 }
 

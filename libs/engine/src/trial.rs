@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 use tolvo_backend::{Backend, Launch};
 use tolvo_model::{
     Assignment, Attempt, AttemptName, Change, Check, Decision, Delivery, Fact, Poll, Progress, Remains,
-    Setback, State, Submission, Task, Timestamp,
+    Setback, State, Submission, Task, Timestamp, WaitReason,
 };
 
 /// Less than the age at which a running gateway sweeps up what it has no record of.
@@ -79,11 +79,15 @@ pub async fn try_a_job(backend: &dyn Backend, job: Submission, assignment: Assig
         ),
         (_, State::Succeeded, _) => Check::passed(format_args!("{what} ran")),
         (_, state, _) => {
-            let why = task.and_then(Task::waiting).map(|it| format!(": {}", it.message)).unwrap_or_default();
-            Check::advice(
-                format_args!("{what} was taken and is {state}, so it was given up{why}"),
-                "try again when there is room",
-            )
+            let waiting = task.and_then(Task::waiting);
+            let why = waiting.as_ref().map(|it| format!(": {}", it.message)).unwrap_or_default();
+            let remedy = match waiting.map(|it| it.reason) {
+                Some(WaitReason::ImagePull) => {
+                    "name an image that it can pull, in the pool's `default_image` or with --image"
+                }
+                _ => "try again when there is room",
+            };
+            Check::advice(format_args!("{what} was taken and is {state}, so it was given up{why}"), remedy)
         }
     }
 }

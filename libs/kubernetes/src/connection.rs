@@ -146,8 +146,8 @@ pub(crate) fn check_kubeconfig(settings: &KubernetesSettings) -> Result<(), Stri
 }
 
 /// With no `context`, the current one's.
-pub fn namespace_of_a_context(kubeconfig: &std::path::Path, context: Option<&str>) -> Option<String> {
-    let kubeconfig = read_kubeconfig(kubeconfig).ok()?;
-    let name = context.map(String::from).or(kubeconfig.current_context)?;
+pub(crate) fn namespace_of_the_context(settings: &KubernetesSettings) -> Option<String> {
+    let kubeconfig = read_kubeconfig(settings.kubeconfig.as_ref()?).ok()?;
+    let name = settings.context.clone().or(kubeconfig.current_context)?;
     kubeconfig.contexts.into_iter().find(|it| it.name == name)?.context?.namespace
 }

@@ -22,6 +22,5 @@ mod withdraw;
 
 pub use crate::{
     adapter::{KubernetesCluster, STAGING_IMAGE},
-    connection::namespace_of_a_context,
     settings::KubernetesSettings,
 };

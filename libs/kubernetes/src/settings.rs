@@ -3,13 +3,17 @@
 use std::{collections::BTreeMap, fmt::Debug, path::PathBuf};
 
 use serde::Deserialize;
+use tolvo_backend::ClusterError;
 use tolvo_model::{ByteSize, Cpus, FieldError, PoolName, PoolSettings, Timespan};
 use utoipa::ToSchema;
 
-use crate::{connection, pools};
+use crate::{
+    connection::{self, Connection},
+    kueue, pools,
+};
 
 /// The settings of a cluster with `kind = "kubernetes"`.
-#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 pub struct KubernetesSettings {
     /// With none, the service account of the pod that the gateway runs in.
     #[schema(value_type = Option<String>)]
@@ -46,5 +50,15 @@ impl KubernetesSettings {
         );
         errors.extend(FieldError::for_short_intervals(&[("inventory_interval", self.inventory_interval)]));
         errors
+    }
+
+    /// The namespace that the kubeconfig's context names.
+    pub fn namespace_of_the_context(&self) -> Option<String> {
+        connection::namespace_of_the_context(self)
+    }
+
+    /// Asks the cluster for a namespace's LocalQueues. There are none where Kueue is missing.
+    pub async fn kueue_queues(&self, namespace: &str) -> Result<Vec<String>, ClusterError> {
+        Ok(kueue::local_queues(&Connection::new(self.clone()), namespace).await?)
     }
 }

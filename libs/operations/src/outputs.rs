@@ -33,7 +33,7 @@ impl Scope {
         };
         let expired = || {
             Error::NotFound(format!(
-                "the outputs of job {id} have expired; they are kept for {}",
+                "the outputs of job {id} have expired: they are kept for {}, and are in no backup",
                 files.kept_for()
             ))
         };

@@ -2,7 +2,7 @@
 
 use tolvo_model::{
     Accelerator, AcceleratorRequest, Allocation, Assignment, ByteSize, ClusterKind, ClusterName, Cpus,
-    JobSpec, Person, Pool, Quantity, Reason, ReasonCode as Code, Site, Vendor,
+    JobSpec, Person, Pool, Reason, ReasonCode as Code, Site, Vendor,
 };
 
 use crate::{Judged, Offer, borrowing, needs, permission, quota, share};
@@ -258,15 +258,18 @@ fn size_misses(needs: &Allocation, pool: &Pool) -> Vec<Reason> {
         misses.push(too_small(Code::Memory, "of memory", has, needed));
     }
     for (name, needed) in &needs.extra {
-        // Every node has a disk, whether or not its pool says how large.
-        let undeclared = Quantity::Count(if name == "ephemeral-storage" { u64::MAX } else { 0 });
-        let has = pool.extra_per_node.get(name).copied().unwrap_or(undeclared);
-        if has.amount() < needed.amount() {
-            misses.push(
+        let miss = match pool.extra_per_node.get(name) {
+            Some(has) if has.amount() < needed.amount() => {
                 too_small(Code::Extra, &format!("of {name}"), has, needed)
-                    .about(format!("native.kubernetes.extra.{name}")),
-            );
-        }
+            }
+            // Every node has a disk, whether or not its pool says how large.
+            None if name != "ephemeral-storage" => Reason::new(
+                Code::Extra,
+                format!("its `extra_per_node` has no {name}, and the job needs {needed}"),
+            ),
+            _ => continue,
+        };
+        misses.push(miss.about(format!("native.kubernetes.extra.{name}")));
     }
     if let (Some(limit), Some(time)) = (pool.max_time, needs.time)
         && limit < time

@@ -93,8 +93,11 @@ fn what_is_missing(Candidate { cluster, pool, reasons, .. }: &Candidate) -> Stri
     {
         return "None that is open to it has that kind of accelerator.".to_owned();
     }
+    let needs_leave = reasons.iter().any(|reason| reason.code == ReasonCode::NotAllowed);
+    let remedy =
+        if needs_leave { " Leave out what is not allowed, or ask an administrator for it." } else { "" };
     let reasons = reasons.iter().map(|reason| reason.message.as_str()).collect::<Vec<_>>().join("; ");
-    format!("The nearest is {cluster}/{pool}, but {reasons}.")
+    format!("The nearest is {cluster}/{pool}, but {reasons}.{remedy}")
 }
 
 /// In a short form, a word that is not known reads as a model, so a typing error ends up here.

@@ -219,7 +219,18 @@ fn a_job_may_name_its_own_extras_within_what_a_node_has() {
     let with = |extra| json!({"image": "torch", "native": {"kubernetes": {"extra": extra}}});
     let granted = world.assignment(with(json!({"hugepages-2Mi": "1Gi"}))).granted;
     assert_eq!(json!(granted.extra), json!({"hugepages-2Mi": "1Gi"}));
-    assert!(world.refusal(with(json!({"nvidia.com/gpu": "1"}))).contains("has 0 of nvidia.com/gpu"));
+    assert!(
+        world
+            .refusal(with(json!({"nvidia.com/gpu": "1"})))
+            .contains("`extra_per_node` has no nvidia.com/gpu")
+    );
+    assert!(
+        world.refusal(with(json!({"vpc.amazonaws.com/efa": "5"}))).contains("has 4 of vpc.amazonaws.com/efa")
+    );
+    assert_eq!(
+        world.place(with(json!({"vpc.amazonaws.com/efa": "4", "ephemeral-storage": "1Ti"}))),
+        "eks/gaudi"
+    );
 }
 
 #[test]
@@ -314,7 +325,8 @@ fn native_settings_need_the_sites_leave() {
         json!({"image": "torch", "native": {"kubernetes": {"host_ipc": true, "capabilities": ["SYS_NICE"]}}});
     let message = world.refusal(job.clone());
     assert!(
-        message.contains("not allow `host_ipc` (hostIPC); eks does not allow `capability:SYS_NICE`"),
+        message
+            .contains("not allow `host_ipc` (hostIPC); eks does not allow `capability:SYS_NICE`. Leave out"),
         "{message}"
     );
     world.sites.get_mut("eks").unwrap().allowed = ["host_ipc", "capability:SYS_NICE"].into_iter().collect();

@@ -357,11 +357,12 @@ mod tests {
     }
 
     #[test]
-    fn every_command_has_an_example_that_parses() {
+    fn every_command_has_an_example_that_parses_and_is_not_wrapped() {
         fn check(command: &clap::Command) {
             let help =
                 command.get_after_help().unwrap_or_else(|| panic!("{command} has no example")).to_string();
-            for example in help.lines().skip(1) {
+            assert!(help.lines().all(|line| line.len() <= 80), "{help}");
+            for example in help.replace("\\\n", "").lines().skip(1) {
                 Cli::try_parse_from(words_of(example)).unwrap_or_else(|error| panic!("{example}: {error}"));
             }
             command.get_subcommands().for_each(check);

@@ -146,7 +146,7 @@ async fn attach(route: Route, job: Job, listener: TcpListener, as_json: bool) ->
         }
     };
     let come_back = if is_jupyter { format!("notebook {id}") } else { format!("forward {id} {port}") };
-    let watch = Watch { print: Print::Nothing, cancel_on_exit: false, come_back: Some(come_back) };
+    let watch = Watch { print: Print::EndOfAFailure, cancel_on_exit: false, come_back: Some(come_back) };
     tokio::select! {
         code = watch.until_the_end(client.clone(), vec![job], &mut interrupts) => code,
         failure = serve => failure,

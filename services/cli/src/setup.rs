@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::NamedTempFile;
 use tolvo_gateway::{Config, ConfigError, survey};
+use tolvo_kubernetes::KubernetesSettings;
 use tolvo_model::{ByteSize, ClusterKind, Pool};
 use toml_edit::{DocumentMut, Key, Value};
 
@@ -20,6 +21,12 @@ use crate::{
     args::{AddClusterArgs, InitArgs},
     output::{self, or_dash, say},
 };
+
+const SSH_REMEDY: &str = "The account must take a key with no passphrase, which --key-file names, and its login shell \
+                          must find the scheduler's commands";
+const KUBERNETES_REMEDY: &str = "Where nodes cannot be listed, flags say what the cluster has, as in:\n  \
+                                 --accelerator gaudi:8 --nodes 2 --cpus-per-node 90 --memory-per-node 690Gi\n\
+                                 or for plain CPUs: --pool cpu";
 
 pub(crate) fn init(InitArgs { project, user, config }: InitArgs) -> Result<()> {
     ensure!(
@@ -51,7 +58,10 @@ pub(crate) fn init(InitArgs { project, user, config }: InitArgs) -> Result<()> {
 }
 
 /// The file is replaced only by one with which the cluster has answered.
-pub(crate) async fn add_cluster(args: AddClusterArgs) -> Result<()> {
+pub(crate) async fn add_cluster(mut args: AddClusterArgs) -> Result<()> {
+    if args.kubeconfig.is_some() && args.project.is_some() {
+        find_namespace_and_queue(&mut args).await?;
+    }
     let (name, shown) = (&args.name, args.config.config.display());
     let file = std::path::absolute(&args.config.config)?;
     let bytes = fs::read(&file)
@@ -78,17 +88,29 @@ pub(crate) async fn add_cluster(args: AddClusterArgs) -> Result<()> {
         let text = section::added_to(before.clone(), kind, &args, folder)?.to_string();
         match survey(&load(&text, folder)?, name).await {
             Ok(pools) => return finish(&file, &text, kind, &pools, &args),
-            Err(error) if error.0.starts_with("ssh ") => {
-                bail!("{error}\nThe account must take the key that --key-file names, which has no passphrase")
-            }
-            Err(error) if error.0.contains("cannot list nodes") => bail!(
-                "these credentials cannot list nodes, so say what the cluster has, as in:\n  \
-                 --accelerator gaudi:8 --nodes 2 --cpus-per-node 90 --memory-per-node 690Gi\nor for plain CPUs: --pool cpu"
-            ),
-            Err(error) => complaints.push(format!("  as {kind}: {error}")),
+            Err(error) => complaints.push(format!("\n  {error}")),
         }
     }
-    bail!("{name} does not answer, so nothing was added\n{}", complaints.join("\n"))
+    // A failed login reads the same for every kind.
+    complaints.dedup();
+    let remedy = if args.ssh.is_some() { SSH_REMEDY } else { KUBERNETES_REMEDY };
+    bail!("{name} was not added:{}\n{remedy}", complaints.concat())
+}
+
+/// What the flags leave out of a grant, so that nobody has to look it up.
+async fn find_namespace_and_queue(args: &mut AddClusterArgs) -> Result<()> {
+    let (kubeconfig, context) = (args.kubeconfig.clone(), args.context.clone());
+    let cluster = KubernetesSettings { kubeconfig, context, ..KubernetesSettings::default() };
+    let namespace = args.namespace.take().or_else(|| cluster.namespace_of_the_context());
+    let namespace = namespace.context("the kubeconfig names no namespace; give one with --namespace")?;
+    if args.queue.is_none()
+        && let Ok([only]) = cluster.kueue_queues(&namespace).await.as_deref()
+    {
+        say(format_args!("{namespace} has one Kueue queue, {only}, which the grant takes"));
+        args.queue = Some(only.clone());
+    }
+    args.namespace = Some(namespace);
+    Ok(())
 }
 
 /// As if it stood in `folder`. Its lines would mean nothing to the reader, who has not seen it.

@@ -7,35 +7,45 @@ use tolvo_gateway::{Config, OpenStore};
 use tolvo_model::{JobId, Resolution, State};
 
 use crate::{
-    args::{BackupArgs, ConfigArgs, ResolveArgs},
+    args::{BackupArgs, ResolveArgs},
     login::gateway,
     output::{self, counted, local_time, say},
 };
 
-async fn open(args: &ConfigArgs) -> Result<OpenStore> {
-    let store = OpenStore::beside_the_gateway(&Config::load(&args.config)?).await;
+async fn open(config: &Config) -> Result<OpenStore> {
+    let store = OpenStore::beside_the_gateway(config).await;
     store.map_err(|error| anyhow!("cannot open the store: {error}"))
 }
 
 pub(crate) async fn back_up(BackupArgs { file, config }: BackupArgs) -> Result<()> {
+    let config = Config::load(&config.config)?;
     let store = open(&config).await?;
     let jobs = store.back_up(&file).await;
     store.close().await;
     let jobs = counted(jobs.map_err(|error| anyhow!("cannot back up: {error}"))?, "job");
     say(format_args!(
-        "{} has {jobs}. Keep the key file too; uploads and outputs are not in it",
-        file.display()
+        "{} has {jobs}, without uploads and outputs. Keep {} too, which opens its secrets",
+        file.display(),
+        config.key_file.display()
     ));
     Ok(())
 }
 
 pub(crate) async fn restore(BackupArgs { file, config }: BackupArgs) -> Result<()> {
+    let config = Config::load(&config.config)?;
     let store = open(&config).await?;
     let restored = store.restore(&file).await;
     store.close().await;
     let restored = restored.map_err(|error| anyhow!("cannot restore {}: {error}", file.display()))?;
     let (jobs, at) = (counted(restored.jobs, "job"), local_time(restored.begun_at));
-    say(format_args!("restored {jobs} as of {at}; the store had {} already", restored.skipped));
+    let skipped = (restored.skipped > 0).then(|| format!("; the store had {} already", restored.skipped));
+    say(format_args!("restored {jobs} as of {at}{}", skipped.unwrap_or_default()));
+    if !config.key_file.exists() {
+        say(format_args!(
+            "put the old key back at {}, or else stored secrets must be set again and tokens issued anew",
+            config.key_file.display()
+        ));
+    }
     if restored.unfinished > 0 {
         say(format_args!(
             "{} had not ended. What is found in a cluster goes on. The rest may have run since, and is held \

@@ -14,7 +14,7 @@ pub(crate) enum Admin {
     Init(InitArgs),
     /// Find out what a cluster has, and add it to the configuration; on the gateway's machine
     #[command(
-        after_help = "Examples:\n  tolvo admin add-cluster dgx --ssh gateway@dgx.example.org --key-file id_ed25519 --project vision --unix-user ada=alovelace\n  tolvo admin add-cluster eks --kubeconfig eks.kubeconfig --project vision --accelerator gaudi:8"
+        after_help = "Examples:\n  tolvo admin add-cluster dgx --ssh gateway@dgx.example.org \\\n    --key-file id_ed25519 --project vision --unix-user ada=alovelace\n  tolvo admin add-cluster eks --kubeconfig eks.kubeconfig \\\n    --project vision --accelerator gaudi:8"
     )]
     AddCluster(Box<AddClusterArgs>),
     /// Print a token for a user; on the gateway's machine
@@ -22,7 +22,7 @@ pub(crate) enum Admin {
     Token(TokenArgs),
     /// Sign new tokens with a new key; on the gateway's machine
     #[command(
-        after_help = "Example:\n  tolvo admin rotate-key --config tolvo.toml && systemctl kill --kill-whom=main --signal=HUP tolvo"
+        after_help = "Example:\n  tolvo admin rotate-key --config tolvo.toml && systemctl reload tolvo"
     )]
     RotateKey {
         /// Void every token that the earlier keys signed, as after a theft

@@ -5,7 +5,7 @@ use std::{path::PathBuf, str::FromStr};
 use clap::{ArgGroup, Args};
 use tolvo_model::{
     AcceleratorRequest, ByteSize, ClusterKind, ClusterName, HostName, ParseError, PoolName, ProjectName,
-    UnixUser, UserId,
+    Quantity, UnixUser, UserId,
 };
 
 use super::ConfigArgs;
@@ -41,6 +41,9 @@ pub(crate) struct AddClusterArgs {
     pub(crate) name: ClusterName,
     #[command(flatten)]
     pub(crate) config: ConfigArgs,
+    /// What jobs may ask of its scheduler besides the harmless, such as exclusive or host_ipc,capability:SYS_NICE
+    #[arg(long, value_name = "SETTING", value_delimiter = ',')]
+    pub(crate) allow: Vec<String>,
 
     /// The login host, and the account that polls the scheduler
     #[arg(long, value_name = "USER@HOST[:PORT]", help_heading = "Slurm and PBS")]
@@ -95,7 +98,7 @@ pub(crate) struct AddClusterArgs {
     /// Its namespace [default: the context's]
     #[arg(long, value_name = "NAME", requires = "project", conflicts_with = "ssh", help_heading = "Grant")]
     pub(crate) namespace: Option<String>,
-    /// Its Kueue queue
+    /// Its Kueue queue [default: the namespace's, if it has just one]
     #[arg(long, value_name = "NAME", requires = "project", conflicts_with = "ssh", help_heading = "Grant")]
     pub(crate) queue: Option<String>,
 
@@ -125,9 +128,17 @@ pub(crate) struct PoolArgs {
     /// Such as 690Gi
     #[arg(long, value_name = "SIZE")]
     pub(crate) memory_per_node: Option<ByteSize>,
+    /// Another resource of a node, such as hugepages-2Mi=42000Mi; may be repeated
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = named_amount)]
+    pub(crate) extra_per_node: Vec<(String, Quantity)>,
     /// For jobs that name none
     #[arg(long, value_name = "IMAGE")]
     pub(crate) default_image: Option<String>,
+}
+
+fn named_amount(given: &str) -> Result<(String, Quantity), String> {
+    let (name, amount) = given.split_once('=').ok_or("it has no amount, as in vpc.amazonaws.com/efa=4")?;
+    Ok((name.to_owned(), amount.parse().map_err(|error: ParseError| error.to_string())?))
 }
 
 #[derive(Clone)]

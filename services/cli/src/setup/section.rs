@@ -59,6 +59,7 @@ pub(super) fn added_to(
         ("ssh", ssh.map(Value::from)),
         ("kubeconfig", path(args.kubeconfig.as_deref())),
         ("context", text(args.context.as_ref())),
+        ("allow", (!args.allow.is_empty()).then(|| args.allow.iter().collect())),
     ])
     .into_table();
     if let Some((name, pool)) = pool(&args.pool) {
@@ -83,12 +84,14 @@ fn pool(args: &PoolArgs) -> Option<(String, InlineTable)> {
             ("count_per_node", number(it.count)),
         ])
     });
+    let extra = args.extra_per_node.iter().map(|(name, amount)| (name, amount.to_string()));
     let pool = table([
         ("nodes", number(args.nodes)),
         ("cpus_per_node", number(args.cpus_per_node)),
         ("memory_per_node", text(args.memory_per_node)),
         ("accelerator", accelerator.map(Value::from)),
         ("resource", text(args.resource.as_ref())),
+        ("extra_per_node", (!args.extra_per_node.is_empty()).then(|| extra.collect())),
         ("default_image", text(args.default_image.as_ref())),
     ]);
     let usual =
@@ -99,11 +102,10 @@ fn pool(args: &PoolArgs) -> Option<(String, InlineTable)> {
 
 fn grant(args: &AddClusterArgs) -> Result<InlineTable> {
     let Some(login) = &args.ssh else {
-        let of_the_context =
-            || tolvo_kubernetes::namespace_of_a_context(args.kubeconfig.as_ref()?, args.context.as_deref());
-        let namespace = args.namespace.clone().or_else(of_the_context);
-        let namespace = namespace.context("the kubeconfig names no namespace; give one with --namespace")?;
-        return Ok(table([("namespace", Some(namespace.into())), ("queue", text(args.queue.as_ref()))]));
+        return Ok(table([
+            ("namespace", text(args.namespace.as_ref())),
+            ("queue", text(args.queue.as_ref())),
+        ]));
     };
     let mapped: InlineTable = args.unix_user.iter().filter_map(|given| given.rsplit_once('=')).collect();
     let accounts = match &args.unix_user[..] {
