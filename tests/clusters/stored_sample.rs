@@ -33,7 +33,7 @@ async fn fill(site: &Site) -> Vec<String> {
     api.post("tokens", &json!({"name": "ci", "role": "viewer"})).await.expect(201);
     let everything = json!({
         "name": "all", "labels": {"a": "b"}, "env": {"A": "é"}, "secrets": {"B": "own"}, "ports": ["web"], "volumes": ["datasets"],
-        "bundle": api.upload(&[("a", "")]).await, "outputs": ["a", "missing"], "modules": ["greeting"], "notify": {"when": ["ended"]},
+        "bundle": api.upload(&[("a", "")]).await, "outputs": ["a", "missing"], "modules": ["greeting"], "notify": {"when": ["finished"]},
         "resources": {"accelerator": "1g.10gb", "time": "5m"},
     });
     let mut ids = vec![api.submit_patiently("key", &merged(&shell("seq 3000"), &everything)).await];

@@ -54,6 +54,8 @@ async fn commands_chain_and_print_tables_or_the_apis_json() {
         assert!(table.contains(id) && table.contains("here/cpu") && !table.contains('\u{1b}'), "{table}");
     }
     assert!(tolvo.run(&["clusters"]).await.expect(0).contains("fpga:arria10:1"));
+    assert!(tolvo.run(&["ls", "--cluster", "her"]).await.stderr.contains("no cluster her; it has here"));
+    assert_eq!(tolvo.run(&["ls", "--cluster", "here", "--state", "failed"]).await.stderr, "");
     assert!(tolvo.run(&["cancel", id]).await.stderr.contains("had already succeeded"));
 
     site.api("ada").until(id, |job| job["state"] == "succeeded").await;
@@ -70,6 +72,11 @@ async fn commands_chain_and_print_tables_or_the_apis_json() {
         assert_eq!(document.pointer(pointer).unwrap(), expected, "{command:?}");
     }
     assert!(tolvo.run(&["completions", "bash"]).await.expect(0).contains("--accelerator"));
+
+    let timed = tolvo.run(&["submit", "--time", "7m", "--priority", "3", "--", "true"]).await.expect(0);
+    let shown =
+        tolvo.run(&["show", timed.trim()]).await.expect(0).split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(shown.contains("time 7m priority 3"), "{shown}");
 }
 
 #[tokio::test]

@@ -196,7 +196,7 @@ async fn mail_goes_only_to_an_address_that_the_issuer_has_verified() {
     {
         let api = campus
             .api(&site, json!({"realm": {"roles": ["lab"]}, "email": email, "email_verified": verified}));
-        let id = api.submit(&notifying("true", json!(["ended"]))).await;
+        let id = api.submit(&notifying("true", json!(["finished"]))).await;
         assert_eq!(api.until_state(&id, "succeeded").await["warnings"] == json!([]), verified == true);
     }
     assert!(relay.next().await.contains("RCPT TO:<c@example.org>"));

@@ -61,13 +61,13 @@ async fn an_array_gets_one_message_for_its_start_and_one_for_its_end() {
     let mut relay = Relay::for_site(&site).await;
     let (_gateway, api) = (site.start().await, site.api("ada"));
     api.until_state(&api.submit(&notifying("true", json!(["failed"]))).await, "succeeded").await;
-    let unknown = site.api("mel").post_job(&notifying("true", json!(["ended"]))).await.expect(201);
+    let unknown = site.api("mel").post_job(&notifying("true", json!(["finished"]))).await.expect(201);
     assert!(unknown["warnings"][0]["message"].as_str().unwrap().contains("no verified address"));
 
     let more = json!({"name": "a\r\nBcc: eve@example.org", "array": {"indices": "1-5"}});
     let id = api
         .submit(&merged(
-            &notifying("[ $TOLVO_TASK_INDEX != 4 ]", json!(["failed", "ended", "started"])),
+            &notifying("[ $TOLVO_TASK_INDEX != 4 ]", json!(["failed", "finished", "started"])),
             &more,
         ))
         .await;
@@ -88,6 +88,6 @@ async fn an_array_gets_one_message_for_its_start_and_one_for_its_end() {
 async fn without_a_relay_a_job_that_asks_for_mail_is_warned() {
     let site = site();
     let _gateway = site.start().await;
-    let job = site.api("ada").post_job(&notifying("true", json!(["ended"]))).await.expect(201);
+    let job = site.api("ada").post_job(&notifying("true", json!(["finished"]))).await.expect(201);
     assert_eq!(job["warnings"][0]["message"], "no mail will be sent, since the gateway has no mail relay");
 }

@@ -30,13 +30,29 @@ async fn a_secret_is_its_makers_unless_it_is_shared() {
     ada.set_secret("hf", &json!({"value": "first"})).await.expect(200);
     assert_eq!((mel.items("secrets").await.len(), ada.items("secrets").await.len()), (1, 2));
 
-    ada.set_secret("hf", &json!({"value": "ours", "shared": true})).await.expect(200);
-    assert_eq!([value_for(&ada, "hf").await, value_for(&mel, "hf").await], ["ours", "mel's"]);
+    let tolvo = anonymous(&site).logged_in(&site, "ada");
+    let sharing = tolvo.run_with_input(&["secret", "set", "hf", "--shared"], b"ours").await;
+    assert!(sharing.code == Some(0) && sharing.stderr.contains("still get your own"), "{sharing:?}");
+    assert_eq!([value_for(&ada, "hf").await, value_for(&mel, "hf").await], ["first", "mel's"]);
     mel.set_secret("hf", &json!({"value": "x", "shared": true})).await.problem(403, "forbidden");
     remove(&mel, "hf?user=ada").await.problem(403, "forbidden");
     assert_eq!(remove(&ada, "hf?user=mel").await.expect(200)["shared"], false);
     assert_eq!(value_for(&mel, "hf").await, "ours");
     remove(&mel, "hf").await.problem(403, "forbidden");
+    tolvo.run(&["secret", "rm", "hf", "--shared"]).await.expect(0);
+    assert_eq!((mel.items("secrets").await.len(), value_for(&ada, "hf").await), (0, "first".to_owned()));
+}
+
+#[tokio::test]
+async fn a_check_counts_the_secrets_that_the_key_cannot_open() {
+    let site = site();
+    let (_gateway, config) = (site.start().await, site.config_file());
+    let check =
+        async || anonymous(&site).run(&["admin", "check", "--config", config.to_str().unwrap()]).await;
+    site.api("ada").set_secret("hf", &json!({"value": "a"})).await.expect(200);
+    check().await.expect(0);
+    std::fs::remove_file(site.folder().join("data/signing.key")).unwrap();
+    assert!(check().await.expect(1).contains("cannot open 1 of the stored secrets"));
 }
 
 #[tokio::test]

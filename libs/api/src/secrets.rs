@@ -27,4 +27,7 @@ pub struct SecretRequest {
 pub struct SecretQuery {
     /// For an admin: whose own secret, if not the caller's.
     pub user: Option<UserId>,
+    /// The shared one, even if there is an own one of that name.
+    #[serde(default)]
+    pub shared: bool,
 }

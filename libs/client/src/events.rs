@@ -7,6 +7,7 @@ use tolvo_api::{Event, EventsQuery};
 use crate::{Error, ProjectClient};
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Notice {
     /// Pass `id` as `after` to resume.
     Job { id: u64, event: Event },

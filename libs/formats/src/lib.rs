@@ -3,6 +3,7 @@
 //! Each scheduler's options are one table, which decides how a file is read, what a site can allow,
 //! and what is sent on.
 
+mod advice;
 mod draft;
 mod import;
 mod json;

@@ -150,7 +150,7 @@ fn mail(draft: &mut Draft, line: u32, letters: &str) {
     for letter in letters.chars().filter(|letter| *letter != ',') {
         let occasions: &[Occasion] = match letter {
             'b' => &[Occasion::Started],
-            'e' => &[Occasion::Ended],
+            'e' => &[Occasion::Finished],
             'a' | 'f' => &[Occasion::Failed],
             'n' | 'p' => &[],
             _ => {

@@ -68,9 +68,9 @@ fn mail(option: &Given, draft: &mut Draft) {
     for item in script::list(option.text()) {
         let occasions: &[Occasion] = match item.to_ascii_uppercase().as_str() {
             "BEGIN" => &[Occasion::Started],
-            "END" => &[Occasion::Ended],
+            "END" => &[Occasion::Finished],
             "FAIL" => &[Occasion::Failed],
-            "ALL" => &[Occasion::Started, Occasion::Ended],
+            "ALL" => &[Occasion::Started, Occasion::Finished],
             "NONE" => &[],
             _ => {
                 draft.ignore(option.line, format_args!("--mail-type={item}"), script::NO_SUCH_MAIL);

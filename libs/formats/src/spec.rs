@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use tolvo_model::{AcceleratorRequest, Dependency, FieldError, JobSpec};
 
 use crate::{
+    advice,
     draft::Draft,
     native,
     strict::{self, Scalars},
@@ -87,7 +88,13 @@ fn read_fields(mut tree: Value, scalars: Scalars, at: &str, errors: &mut Vec<Fie
     {
         *value = value.to_string().into();
     }
-    strict::read_as(scalars, &[], &tree, at, errors)
+    let mut found = Vec::new();
+    let spec = strict::read_as(scalars, &[], &tree, at, &mut found);
+    errors.extend(found.into_iter().map(|error| match advice::about(&error, at) {
+        Some(message) => FieldError { message, ..error },
+        None => error,
+    }));
+    spec
 }
 
 /// Gives the canonical form, and adds every rule that it breaks to `errors`.

@@ -10,6 +10,8 @@ string_enum! {
     pub enum FindingCode else Other {
         /// The job is on its way to a cluster, or that has not said why it waits.
         Submitting = "submitting",
+        /// A cancel has been asked for, and the cluster has not confirmed it.
+        Cancelling = "cancelling",
         /// Tolvo holds the job until its slice is free, so that it blocks no other.
         HeldForSlice = "held_for_slice",
         /// Tolvo holds the job until its project's quota has room.

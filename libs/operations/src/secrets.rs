@@ -32,7 +32,6 @@ impl Scope {
         }
     }
 
-    /// Sharing a secret replaces the caller's own of that name, which would hide it.
     pub async fn set_secret(&self, name: &str, body: &[u8]) -> Result<Secret, Error> {
         self.may_keep_secrets("set a secret")?;
         let (name, SecretRequest { value, shared }, user) =
@@ -55,11 +54,6 @@ impl Scope {
         secret.value =
             self.operations.sealer.seal(&secret.place(&self.name), &tolvo_model::Secret::new(value))?;
         self.store().put_secret(&self.name, &secret, &self.caller.does("set_secret", &secret.name)).await?;
-        if let Some(own) = namesakes.iter().find(|it| shared && !it.is_shared && it.user == secret.user) {
-            self.store()
-                .remove_secret(&self.name, own, &self.caller.does("remove_secret", &own.name))
-                .await?;
-        }
         Ok(view(secret))
     }
 
@@ -75,15 +69,19 @@ impl Scope {
         Ok(SecretPage { items, next_cursor: rest.next().map(|it| it.key()) })
     }
 
-    /// The one that a job would get: the user's own, or else the shared one.
+    /// Unless the query says which, the one that a job would get: the user's own, or else the shared one.
     pub async fn remove_secret(
         &self,
         name: &str,
-        SecretQuery { user }: SecretQuery,
+        SecretQuery { user, shared }: SecretQuery,
     ) -> Result<Secret, Error> {
         self.may_keep_secrets("remove a secret")?;
         let (name, caller) = (name_in(name)?, self.caller.user());
-        let secret = self.store().secret_for(&self.name, user.as_ref().unwrap_or(caller), &name).await?;
+        let secret = if shared {
+            self.store().secrets(&self.name).await?.into_iter().find(|it| it.is_shared && it.name == name)
+        } else {
+            self.store().secret_for(&self.name, user.as_ref().unwrap_or(caller), &name).await?
+        };
         let secret = secret.filter(|it| user.as_ref().is_none_or(|user| it.user == *user));
         if user.iter().chain(secret.as_ref().map(|it| &it.user)).any(|whose| whose != caller) {
             self.require(Role::Admin, "remove somebody else's secret")?;

@@ -31,6 +31,15 @@ impl Reach<'_> {
             if names_project { format!(" --project {}", job.submission.project) } else { String::new() };
         let case = Case { job, task, reach: self, suffix };
         let main = match task.state() {
+            State::Queued | State::Pending | State::Running
+                if task.cancel_requested && job.progress.array.is_none() =>
+            {
+                vec![finding(
+                    FindingCode::Cancelling,
+                    "It is being cancelled, and ends once its cluster has confirmed that.",
+                    [],
+                )]
+            }
             State::Queued | State::Pending => case.why_it_waits(),
             State::Failed => case.why_it_failed().into_iter().collect(),
             // Of an array, why more of it does not run.

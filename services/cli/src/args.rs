@@ -2,10 +2,11 @@
 
 mod accounts;
 mod admin;
+mod habits;
 mod setup;
 mod work;
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tolvo_api::LabelFilter;
@@ -31,6 +32,15 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
 }
 
+impl Cli {
+    pub(crate) fn read(words: Vec<OsString>) -> Result<Self, clap::Error> {
+        let takes_a_job =
+            words.get(1).is_some_and(|verb| ["run", "submit", "plan"].iter().any(|it| verb == it));
+        Self::try_parse_from(words)
+            .map_err(|error| if takes_a_job { habits::with_a_tip(error) } else { error })
+    }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Submit a job, stream its output, and exit as it does
@@ -52,7 +62,7 @@ pub(crate) enum Command {
     /// List jobs, newest first
     #[command(after_help = "Example:\n  tolvo ls --state pending,running --label experiment=warmup")]
     Ls(ListArgs),
-    /// Show all that is known of a job
+    /// Show what a job asked for and how it stands
     #[command(after_help = "Example:\n  tolvo show \"$job\" --json")]
     Show(JobArgs),
     /// List the tasks of an array

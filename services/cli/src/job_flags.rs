@@ -145,6 +145,8 @@ mod tests {
             },
         });
         assert_eq!(json!(spec(line).unwrap()), expected);
+        let as_printed = spec("--pool partner/dgx:prod10 -- a").unwrap().placement;
+        assert_eq!(json!(as_printed), json!({"clusters": ["partner"], "pools": ["dgx:prod10"]}));
     }
 
     #[test]

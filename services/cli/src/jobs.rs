@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tolvo_api::{Job, JobQuery, JobsQuery};
+use tolvo_api::{Job, JobQuery, JobsQuery, PageQuery};
 use tolvo_client::{Document, JobRequest, ProjectClient};
-use tolvo_model::{OnBehalfOf, Timespan, Timestamp, UserId};
+use tolvo_model::{ClusterName, OnBehalfOf, Timespan, Timestamp, UserId};
 
 use crate::{
     args::{JobArgs, ListArgs, SubmitArgs},
@@ -66,7 +66,14 @@ pub(crate) async fn list(args: ListArgs, within: Within) -> Result<()> {
     let ListArgs { state, user, cluster, native_id, label, limit, cursor, client } = args;
     let query = JobsQuery { state, user, cluster, native_id, label, limit: Some(limit), cursor };
     let page = match within {
-        Within::Project => connect(&client).await?.jobs(&query).await?,
+        Within::Project => {
+            let project = connect(&client).await?;
+            let page = project.jobs(&query).await?;
+            if let Some(cluster) = query.cluster.as_ref().filter(|_| page.value.items.is_empty()) {
+                warn_if_unknown(&project, cluster).await?;
+            }
+            page
+        }
         Within::Gateway => gateway(&client)?.0.all_jobs(&query).await?,
     };
     if client.json {
@@ -90,13 +97,23 @@ pub(crate) async fn list(args: ListArgs, within: Within) -> Result<()> {
     Ok(output::page(header[columns.clone()].to_vec(), rows, page.value.next_cursor)?)
 }
 
+/// It is no error, since jobs outlive their cluster.
+async fn warn_if_unknown(project: &ProjectClient, cluster: &ClusterName) -> Result<()> {
+    let known = project.clusters(&PageQuery { limit: Some(1000), cursor: None }).await?.value.items;
+    if known.iter().all(|it| it.name != *cluster) {
+        let names = or_dash(listed(known.iter().map(|it| &it.name)));
+        say(format_args!("warning: this project has no cluster {cluster}; it has {names}"));
+    }
+    Ok(())
+}
+
 pub(crate) async fn show(args: JobArgs) -> Result<()> {
     let Document { value: job, json } =
         connect(&args.client).await?.job(&args.job, &JobQuery::default()).await?;
     if args.client.json {
         return Ok(output::json(&json)?);
     }
-    let (spec, attempt) = (&job.spec, job.attempts.last());
+    let (spec, resources, attempt) = (&job.spec, &job.spec.resources, job.attempts.last());
     let native = attempt
         .and_then(|it| Some(format!("{} ({})", it.native_id.as_ref()?, or_dash(it.native_state.as_ref()))));
     let facts = [
@@ -128,7 +145,19 @@ pub(crate) async fn show(args: JobArgs) -> Result<()> {
         ("notify", listed(spec.notify.iter().flat_map(|notify| &notify.when))),
         ("workdir", spec.workdir.clone()),
         ("labels", listed(spec.labels.iter().map(|(key, value)| format!("{key}={value}")))),
-        ("accelerator", spec.resources.accelerator.as_ref().map(ToString::to_string)),
+        ("accelerator", resources.accelerator.as_ref().map(ToString::to_string)),
+        ("nodes", resources.nodes.filter(|nodes| *nodes > 1).map(|nodes| nodes.to_string())),
+        (
+            "tasks per node",
+            resources.tasks_per_node.filter(|tasks| *tasks > 1).map(|tasks| tasks.to_string()),
+        ),
+        ("cpus per task", resources.cpus_per_task.map(|cpus| cpus.to_string())),
+        ("memory", resources.memory.map(|memory| memory.to_string())),
+        ("time", resources.time.map(|time| time.to_string())),
+        ("priority", spec.priority.map(|priority| priority.to_string())),
+        ("only on", listed(&spec.placement.clusters)),
+        ("only in", listed(&spec.placement.pools)),
+        ("queue", spec.placement.queue.clone()),
         ("pool", job.place()),
         ("native job", native),
         ("attempt", attempt.filter(|it| it.number > 1).map(|it| it.number.to_string())),

@@ -12,8 +12,11 @@ use crate::{
 pub(crate) fn rotate_key(drop_old: bool, args: ConfigArgs) -> Result<()> {
     let key_file = Config::load(&args.config)?.key_file;
     SigningKey::rotate(&key_file, !drop_old)?;
-    let old =
-        if drop_old { "every earlier token is then void" } else { "earlier tokens hold until they expire" };
+    let old = if drop_old {
+        "every earlier one from `tolvo admin token` is then void. Pipelines' and peers' tokens hold until `tolvo token revoke`"
+    } else {
+        "earlier tokens hold until they expire"
+    };
     output::say(format_args!("{} has a new key. Send each gateway SIGHUP; {old}", key_file.display()));
     Ok(())
 }

@@ -31,7 +31,7 @@ mod why;
 
 use std::{io, process::ExitCode};
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use tolvo_model::Resolution;
 
 use crate::{
@@ -47,7 +47,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const BROKEN_PIPE: u8 = 141;
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::read(std::env::args_os().collect()).unwrap_or_else(|error| error.exit()).command;
     // These two pass on the job's own code, which is often 1.
     let on_error =
         if matches!(command, Command::Run(_) | Command::Wait(_)) { follow::NO_JOB_CODE } else { 1 };

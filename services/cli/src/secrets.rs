@@ -3,13 +3,14 @@
 use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, bail};
-use tolvo_api::{PageQuery, SecretQuery, SecretRequest};
+use tolvo_api::{PageQuery, Secret, SecretQuery, SecretRequest};
+use tolvo_client::ProjectClient;
 use tolvo_model::SecretName;
 
 use crate::{
     args::SecretCommand,
     login::connect,
-    output::{self, local_time},
+    output::{self, local_time, say},
 };
 
 /// More than the gateway takes, so that it can name its limit.
@@ -28,6 +29,11 @@ pub(crate) async fn secret(command: SecretCommand) -> Result<()> {
                 client.json.then_some(&set.json),
                 format_args!("the secret {name} is set {whose}"),
             )?;
+            if shared && has_their_own(&project, &set.value).await? {
+                say(format_args!(
+                    "your jobs still get your own {name}; `tolvo secret rm {name}` removes that"
+                ));
+            }
         }
         SecretCommand::Ls { cursor, client } => {
             let page = connect(&client).await?.secrets(&PageQuery { limit: Some(1000), cursor }).await?;
@@ -40,9 +46,11 @@ pub(crate) async fn secret(command: SecretCommand) -> Result<()> {
             });
             output::page(["NAME", "USER", "SHARED", "UPDATED"], rows, page.value.next_cursor)?;
         }
-        SecretCommand::Rm { name, user, client } => {
-            let removed =
-                connect(&client).await?.remove_secret(&name_in(&name)?, &SecretQuery { user }).await?;
+        SecretCommand::Rm { name, user, shared, client } => {
+            let removed = connect(&client)
+                .await?
+                .remove_secret(&name_in(&name)?, &SecretQuery { user, shared })
+                .await?;
             let shared = if removed.value.shared { "shared " } else { "" };
             output::outcome(
                 client.json.then_some(&removed.json),
@@ -51,6 +59,19 @@ pub(crate) async fn secret(command: SecretCommand) -> Result<()> {
         }
     }
     Ok(())
+}
+
+async fn has_their_own(project: &ProjectClient, shared: &Secret) -> Result<bool> {
+    let mut query = PageQuery { limit: Some(1000), cursor: None };
+    loop {
+        let page = project.secrets(&query).await?.value;
+        let is_found =
+            page.items.iter().any(|it| !it.shared && it.name == shared.name && it.user == shared.user);
+        if is_found || page.next_cursor.is_none() {
+            return Ok(is_found);
+        }
+        query.cursor = page.next_cursor;
+    }
 }
 
 fn name_in(text: &str) -> Result<SecretName> {

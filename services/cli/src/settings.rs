@@ -29,7 +29,7 @@ pub(crate) struct Settings {
     /// A setting in a scheduler's own terms, such as slurm.qos=high; may be repeated
     #[arg(long, value_name = "SCHEDULER.KEY=VALUE")]
     native: Vec<String>,
-    /// Send mail when it has started, ended or failed
+    /// Send mail when it has started, finished or failed
     #[arg(long, value_delimiter = ',', value_name = "WHEN")]
     notify: Vec<String>,
     /// Declare a port for `tolvo forward`; its number is in TOLVO_PORT_<NAME>. May be repeated
@@ -109,7 +109,7 @@ pub(crate) struct Demands {
     /// Only on these clusters
     #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Placement")]
     cluster: Vec<String>,
-    /// Only in these pools
+    /// Only in these pools, or in one that is given as CLUSTER/POOL
     #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Placement")]
     pool: Vec<String>,
     /// Only under this kind of scheduler, such as slurm
@@ -225,6 +225,12 @@ impl Demands {
     }
 
     fn tree(&self, errors: &mut Vec<FieldError>) -> Value {
+        let (clusters, pools) = match (&self.cluster[..], &self.pool[..]) {
+            ([], [only]) if let Some((cluster, pool)) = only.split_once('/') => {
+                (json!([cluster]), json!([pool]))
+            }
+            (clusters, pools) => (json!(clusters), json!(pools)),
+        };
         json!({
             "resources": {
                 "accelerator": self.accelerator(errors),
@@ -236,8 +242,8 @@ impl Demands {
                 "time": self.time,
             },
             "placement": {
-                "clusters": self.cluster,
-                "pools": self.pool,
+                "clusters": clusters,
+                "pools": pools,
                 "scheduler": self.scheduler,
                 "queue": self.queue,
                 "on_site": self.on_site,

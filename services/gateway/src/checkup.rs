@@ -7,6 +7,7 @@ use tolvo_auth::{Issuer, SigningKey};
 use tolvo_engine::Relay;
 use tolvo_files::Files;
 use tolvo_model::{Check, GatewayId, Standing};
+use tolvo_store::Store;
 
 pub use self::clusters::{Trials, survey};
 use crate::{Config, OpenStore, tls::Certificate};
@@ -50,9 +51,28 @@ async fn store(config: &Config) -> (Vec<Check>, Option<GatewayId>) {
         message,
         remedy: None,
     }));
+    checks.extend(unopened_secrets(config, &store.store).await);
     let identity = store.store.identity().clone();
     store.close().await;
     (checks, Some(identity))
+}
+
+/// As after a restore without the key file.
+async fn unopened_secrets(config: &Config, store: &Store) -> Option<Check> {
+    let (sealer, mut count) = (SigningKey::load_or_create(&config.key_file).ok()?.sealer(), 0);
+    for project in config.directory.projects.keys() {
+        let secrets = store.secrets(project).await.ok()?;
+        count += secrets.iter().filter(|it| sealer.open(&it.place(project), &it.value).is_err()).count();
+    }
+    (count > 0).then(|| {
+        Check::failed(
+            format_args!("the signing key cannot open {count} of the stored secrets"),
+            format_args!(
+                "add the old key file's lines to {}, or have their owners set them again",
+                config.key_file.display()
+            ),
+        )
+    })
 }
 
 async fn own_parts(config: &Config) -> Vec<Check> {

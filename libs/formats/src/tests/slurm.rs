@@ -114,9 +114,9 @@ fn what_has_no_effect_is_named() {
 fn mail_options_become_notify() {
     for (directive, when) in [
         ("#SBATCH --mail-type=begin,FAIL", json!(["started", "failed"])),
-        ("#SBATCH --mail-type=ALL,END", json!(["started", "ended"])),
+        ("#SBATCH --mail-type=ALL,END", json!(["started", "finished"])),
         ("#SBATCH --mail-type=NONE", json!(null)),
-        ("#PBS -m abe", json!(["failed", "started", "ended"])),
+        ("#PBS -m abe", json!(["failed", "started", "finished"])),
         ("#PBS -m n", json!(null)),
     ] {
         assert_eq!(spec(&format!("{directive}\ntrue\n"))["notify"]["when"], when, "{directive}");

@@ -1,3 +1,5 @@
+use tolvo_model::Cause;
+
 use super::*;
 
 #[test]
@@ -118,4 +120,29 @@ fn what_came_along_from_a_page_is_named() {
     assert_say(&errors("command: [a]\nname: \u{201c}a: b\u{201d}"), &["typographic quotes"]);
     assert!(crate::pasted_character("a\nb:\u{a0}c", Some(2)).contains("no-break"));
     assert_eq!(crate::pasted_character("a\nb:\u{a0}c", Some(1)), "");
+}
+
+#[test]
+fn any_cause_can_be_retried_that_another_attempt_could_cure() {
+    let is_refused =
+        |cause: &&Cause| read(&format!("command: [a]\nretry: {{max: 1, when: [{cause}]}}")).is_err();
+    let refused: Vec<_> = Cause::ALL.iter().filter(is_refused).map(|cause| cause.as_str()).collect();
+    assert_eq!(refused, ["rejected", "dependency", "other"]);
+}
+
+#[test]
+fn a_flags_name_or_value_leads_to_the_specs() {
+    for (field, advice) in [
+        ("collect: [a]", "collect: a spec calls this `outputs`"),
+        ("memory: 1Gi", "memory: a spec calls this `resources.memory`"),
+        ("resources: {cpus: 1}", "resources.cpus: a spec calls this `resources.cpus_per_task`"),
+        ("placement: {pool_labels: {}}", "a spec calls this `placement.labels`"),
+        ("resources: {memory: 1}", "has no unit"),
+        ("upload: .", "is only a flag"),
+        ("retry: 2", "retry: expected a map such as `{max: 2}`"),
+        ("retry: {max: a}", "retry.max: expected a whole number"),
+        ("notify: [finished]", "such as `{when: [finished]}`"),
+    ] {
+        assert!(errors(&format!("command: [a]\n{field}"))[0].contains(advice), "{field}");
+    }
 }

@@ -96,6 +96,11 @@ impl FromStr for AcceleratorRequest {
         fn first<T>(slot: &mut Option<T>, value: T) -> bool {
             slot.replace(value).is_none()
         }
+        if ["none", "cpu", "0"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+            return Err(ParseError::new(format!(
+                "`{text}` is no accelerator; for CPUs alone, submit a job that names none"
+            )));
+        }
         let mut request = Self::default();
         for word in text.to_ascii_lowercase().split(':').map(str::trim) {
             let understood = if let Ok(count) = word.parse::<f64>() {
@@ -156,7 +161,9 @@ mod tests {
 
     #[test]
     fn refuses_garbled_short_forms() {
-        for text in ["", "gaudi:", "gaudi:0", "gpu:-1", "gpu:1.5", "a100:h100", "gpu:2:3", "a b"] {
+        for text in
+            ["", "gaudi:", "gaudi:0", "gpu:-1", "gpu:1.5", "a100:h100", "gpu:2:3", "a b", "none", "CPU"]
+        {
             assert!(text.parse::<AcceleratorRequest>().is_err(), "{text}");
         }
     }

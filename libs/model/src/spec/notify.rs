@@ -13,7 +13,7 @@ string_enum! {
         /// Its first task has started.
         Started = "started",
         /// It has ended, in any way.
-        Ended = "ended",
+        Finished = "finished",
         /// It has ended, and has failed.
         Failed = "failed",
     }
@@ -28,7 +28,7 @@ pub struct Notify {
 impl Notify {
     /// One end is one message.
     pub(crate) fn occasions(&self) -> BTreeSet<Occasion> {
-        let is_covered = |it: &Occasion| *it == Occasion::Failed && self.when.contains(&Occasion::Ended);
+        let is_covered = |it: &Occasion| *it == Occasion::Failed && self.when.contains(&Occasion::Finished);
         self.when.iter().copied().filter(|it| !is_covered(it)).collect()
     }
 }
@@ -38,7 +38,7 @@ impl Progress {
     pub fn due_mail(&self) -> Option<Occasion> {
         self.unsent_mail.iter().copied().find(|occasion| match occasion {
             Occasion::Started => self.started_at().is_some(),
-            Occasion::Ended => self.state().is_final(),
+            Occasion::Finished => self.state().is_final(),
             Occasion::Failed => self.state() == State::Failed,
         })
     }

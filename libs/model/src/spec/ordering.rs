@@ -70,9 +70,9 @@ pub struct Retry {
 }
 
 impl Retry {
-    pub(crate) const CAUSES: [Cause; 7] = {
-        use Cause::{ExitCode, Image, Lost, NodeFailure, OutOfMemory, Preempted, TimeLimit};
-        [Preempted, NodeFailure, ExitCode, OutOfMemory, TimeLimit, Image, Lost]
+    pub(crate) const CAUSES: [Cause; 8] = {
+        use Cause::{Environment, ExitCode, Image, Lost, NodeFailure, OutOfMemory, Preempted, TimeLimit};
+        [Preempted, NodeFailure, ExitCode, OutOfMemory, TimeLimit, Image, Environment, Lost]
     };
 
     pub fn max(&self) -> u32 {

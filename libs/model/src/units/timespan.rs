@@ -35,7 +35,11 @@ impl FromStr for Timespan {
         if text.parse::<f64>().is_ok() {
             return Err(ParseError::new(format!("`{text}` has no unit; write `{text}m` or `{text}h`")));
         }
-        text.parse::<Span>()
+        // Slurm's `2-12:00:00`. Its shorter forms mean other things to PBS.
+        let spelled =
+            if text.matches(':').count() == 2 { text.replacen('-', "d ", 1) } else { text.to_owned() };
+        spelled
+            .parse::<Span>()
             .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
             .ok()
             .and_then(|duration| u64::try_from(duration.as_millis()).ok())
@@ -70,7 +74,15 @@ mod tests {
 
     #[test]
     fn reads_what_people_type() {
-        for (text, seconds) in [("90s", 90), ("1h30m", 5400), ("1.5h", 5400), ("2d", 172_800), ("1ms", 1)] {
+        for (text, seconds) in [
+            ("90s", 90),
+            ("1h30m", 5400),
+            ("1.5h", 5400),
+            ("2d", 172_800),
+            ("1ms", 1),
+            ("48:00:00", 172_800),
+            ("1-12:00:00", 129_600),
+        ] {
             assert_eq!(text.parse::<Timespan>().unwrap().whole_secs(), seconds, "{text}");
         }
     }
@@ -78,7 +90,7 @@ mod tests {
     #[test]
     fn refuses_what_schedulers_disagree_on() {
         assert!("90".parse::<Timespan>().unwrap_err().to_string().contains("has no unit"));
-        for text in ["1:30", "-1h", "1 month", "soon", ""] {
+        for text in ["1:30", "1-12", "-1:00:00", "-1h", "1 month", "soon", ""] {
             assert!(text.parse::<Timespan>().is_err(), "{text}");
         }
     }

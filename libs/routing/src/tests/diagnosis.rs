@@ -330,3 +330,16 @@ fn a_view_is_old_once_its_inventory_is_overdue() {
     world.now += HOUR * 2;
     assert_says(&of_the_first(&world)[0], Code::StaleView, &["inventory is overdue", "connection to a."]);
 }
+
+#[test]
+fn a_job_that_is_being_cancelled_waits_for_nothing_else() {
+    let mut world = World::of_dgxs(&["a"]);
+    let at = world.accept("vision", slice("1g.10gb", "1h"));
+    world.round();
+    world.see(at, pending(WaitReason::Busy, ""));
+    let mut job = world.jobs.remove(at);
+    job.progress = job.progress.apply(&Change::Cancel, job.submission.created_at).unwrap();
+    let codes: Vec<Code> =
+        world.reach(|reach| reach.diagnose(&job, false)).iter().map(|it| it.code).collect();
+    assert_eq!(codes, [Code::Cancelling]);
+}

@@ -94,6 +94,9 @@ pub(crate) enum SecretCommand {
         /// As an admin, this user's
         #[arg(long)]
         user: Option<UserId>,
+        /// The shared one, even if you have your own
+        #[arg(long)]
+        shared: bool,
         #[command(flatten)]
         client: ClientArgs,
     },

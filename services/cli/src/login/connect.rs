@@ -47,7 +47,7 @@ pub(crate) fn gateway(args: &ClientArgs) -> Result<(Client, Option<ProjectName>)
                     Err(Error::Renewal(why.to_string()))
                 }
                 Err(why) => {
-                    say(format_args!("your login has ended ({why}); run `tolvo login {url}`"));
+                    say(format_args!("your login has ended ({why}); run `tolvo login {url}`, with a new --token if you gave one"));
                     Ok(None)
                 }
             }

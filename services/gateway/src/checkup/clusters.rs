@@ -66,7 +66,9 @@ pub(super) async fn check(
         Ok(inventory) => inventory,
         Err(error) => {
             let remedy = match site.kind {
-                ClusterKind::Peer => "check `url`, and ask the lender for a new token if this one is refused",
+                ClusterKind::Peer => {
+                    "check `url` and the grant's `project`, and ask the lender for a new token if this one is refused"
+                }
                 ClusterKind::Kubernetes => "check `kubeconfig` and `pools`",
                 _ => {
                     "check `kind` and `pools`, and that the scheduler's commands work in the polling account's login shell"
