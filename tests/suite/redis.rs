@@ -210,7 +210,8 @@ async fn a_redis_that_hangs_gives_503_until_it_goes_on() {
 
 #[tokio::test]
 async fn when_memory_is_full_old_logs_go_first_and_jobs_still_end() {
-    let redis = Redis::start("").await;
+    // As Valkey does unasked.
+    let redis = Redis::start("lazyfree-lazy-user-del yes").await;
     let site = site_with(&format!("[store]\nurl = '{}'", redis.url()));
     let (_gateway, api, gate) = (site.start().await, site.api("ada"), site.folder().join("gate"));
     let mut ended = Vec::new();

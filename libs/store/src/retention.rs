@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use redis::{AsyncCommands, InfoDict};
+use tokio::time::{sleep, timeout};
 use tolvo_model::{JobKey, Progress, ProjectName, Task, Timestamp};
 
 use crate::{
@@ -18,6 +19,7 @@ const JOBS_PER_READ: isize = 200;
 const USAGE_KEPT_AT_LEAST: Duration = Duration::from_hours(366 * 24);
 /// Of `maxmemory`, in hundredths. Above it, logs go before their time.
 const TIGHT: u64 = 90;
+const LONGEST_FREEING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
@@ -66,14 +68,31 @@ impl Store {
                 return Ok(dropped);
             };
             self.remove(Part::Logs, &job, ended_at).await?;
+            self.until_freed(&job.project).await;
             dropped += 1;
         }
     }
 
+    /// Valkey, and Redis if told to, frees what was deleted in the background, and counts it as used until then.
+    async fn until_freed(&self, project: &ProjectName) {
+        let is_freeing = |info: InfoDict| info.get::<u64>("lazyfree_pending_objects") > Some(0);
+        let freed = async {
+            while self.memory(project).await.is_some_and(is_freeing) {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        // On a server that is shared, it may be somebody else's.
+        let _ = timeout(LONGEST_FREEING, freed).await;
+    }
+
+    /// Of the server that has the project's keys.
+    async fn memory(&self, project: &ProjectName) -> Option<InfoDict> {
+        scripts::MEMORY.key(keys::ended(project)).invoke_async(&mut self.redis()).await.ok()
+    }
+
     /// A user that may not ask is never tight. Nor is the private server when its disk is full, which no removal would mend.
     async fn is_tight_for(&self, project: &ProjectName) -> bool {
-        let info: Option<InfoDict> =
-            scripts::MEMORY.key(keys::ended(project)).invoke_async(&mut self.redis()).await.ok();
+        let info = self.memory(project).await;
         let figure = |name| info.as_ref()?.get::<u64>(name);
         let limit = figure("maxmemory").filter(|limit| *limit > crate::private::NO_ROOM);
         // Redis does not hold its buffers for replicas and the disk against the limit.
