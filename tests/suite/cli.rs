@@ -31,7 +31,7 @@ async fn run_prints_the_jobs_bytes_alone_and_exits_as_it_does() {
     gateway.stop().await;
     let unreachable = tolvo.run(&["ls"]).await;
     assert!(
-        unreachable.code == Some(1) && unreachable.stderr.contains("See that it is running"),
+        unreachable.code == Some(1) && unreachable.stderr.contains("see that it is running"),
         "{unreachable:?}"
     );
 }

@@ -49,6 +49,10 @@ impl<'a> Comparison<'a> {
                 !sent[key].is_null() && list(&sent[key]).iter().all(|it| list(&taken[key]).contains(it));
             self.require(taken[key].is_null() || fits, at, &format!("has another {key}"));
         }
+        // An open set of words lists them there.
+        for word in list(&old["examples"]).iter().filter(|it| it.is_string()) {
+            self.require(list(&new["examples"]).contains(word), at, &format!("has lost {word}"));
+        }
         for name in list(&taken["required"]) {
             self.require(
                 list(&sent["required"]).contains(name),
@@ -150,6 +154,13 @@ fn each_sort_of_break_is_noticed_and_an_addition_is_none() {
         ("/components/schemas/Job", "required", json!(["id"]), true),
         ("/components/schemas/Resources", "required", json!(["time"]), true),
         ("/components/schemas/Verdict", "enum", json!(["now", "later", "never", "maybe"]), true),
+        ("/components/schemas/Occasion", "examples", json!(["started", "failed"]), true),
+        (
+            "/components/schemas/Occasion",
+            "examples",
+            json!(["started", "finished", "failed", "moved"]),
+            false,
+        ),
         ("/components/schemas/Job/properties", "colour", json!({"type": "string"}), false),
         ("/components/schemas/Resources/properties", "disk", json!({"type": "string"}), false),
     ] {

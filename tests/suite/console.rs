@@ -159,6 +159,18 @@ async fn pages_and_changes_are_as_the_role_allows_and_refusals_are_audited() {
 }
 
 #[tokio::test]
+async fn a_shared_secret_is_removed_apart_from_its_namesake() {
+    let site = site();
+    let (_gateway, api, ada) = (site.start().await, site.api("ada"), Visitor::logged_in(&site, "ada").await);
+    for shared in [false, true] {
+        api.set_secret("hf", &json!({"value": "a", "shared": shared})).await.expect(200);
+    }
+    assert!(ada.get("secrets").await.page(200).contains(r#"name="shared" value="true""#));
+    ada.post("secrets/hf/remove", &[("user", "ada"), ("shared", "true")]).await.redirect();
+    assert_eq!(api.items("secrets").await.iter().map(|it| &it["shared"]).collect::<Vec<_>>(), [false]);
+}
+
+#[tokio::test]
 async fn a_form_makes_one_job_and_the_commands_that_it_shows_make_the_same() {
     let site = site();
     let (_gateway, api, ada) = (site.start().await, site.api("ada"), Visitor::logged_in(&site, "ada").await);

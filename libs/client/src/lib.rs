@@ -269,7 +269,7 @@ impl Client {
     }
 }
 
-/// TLS libraries report the usual mistakes in words of their own.
+/// TLS libraries and the system report the usual mistakes in words of their own.
 fn with_advice(cause: String) -> String {
     let advice = [
         (
@@ -282,6 +282,8 @@ fn with_advice(cause: String) -> String {
         ),
         ("InvalidContentType", "it may not use TLS; try http://"),
         ("invalid HTTP version", "it may use TLS; try https://"),
+        ("Connection refused", "see that it is running, and at that port"),
+        ("failed to lookup address", "check the name, and that you are on its network"),
     ];
     advice
         .iter()

@@ -31,9 +31,7 @@ impl Reach<'_> {
             if names_project { format!(" --project {}", job.submission.project) } else { String::new() };
         let case = Case { job, task, reach: self, suffix };
         let main = match task.state() {
-            State::Queued | State::Pending | State::Running
-                if task.cancel_requested && job.progress.array.is_none() =>
-            {
+            State::Queued | State::Pending | State::Running if job.progress.cancel_requested => {
                 vec![finding(
                     FindingCode::Cancelling,
                     "It is being cancelled, and ends once its cluster has confirmed that.",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tolvo_api::{CancelQuery, ChunkQuery, Job, JobQuery, LogQuery};
+use tolvo_api::{CancelQuery, Job, JobQuery, LogQuery};
 use tolvo_client::{Document, ProjectClient};
 use tolvo_model::{Cause, State, Timespan};
 
@@ -11,7 +11,7 @@ use crate::{
     args::{RunArgs, WaitArgs},
     download, jobs,
     login::connect,
-    logs::Form,
+    logs::{Form, last_lines},
     narrate::narrate,
     output::{self, say},
     signals::Interrupts,
@@ -20,7 +20,6 @@ use crate::{
 /// For a job that did not succeed but has no failing code, and for Tolvo's own errors.
 pub(crate) const NO_JOB_CODE: u8 = 125;
 pub(crate) const HELD_FOR: Timespan = Timespan::from_secs(30);
-const LAST_LINES: u64 = 10;
 /// The job goes on while its gateway is away, so the wait for it does too.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -105,15 +104,7 @@ impl Watch {
         };
         let (ended, ()) = tokio::try_join!(narrate(client, job.clone()), log)?;
         if self.print == Print::EndOfAFailure && ended.value.state == State::Failed && !job.spec.is_array() {
-            let query =
-                ChunkQuery { tail_lines: Some(LAST_LINES), wait: Some(HELD_FOR), ..ChunkQuery::default() };
-            client
-                .log_chunk(&job.id, &query)
-                .await?
-                .value
-                .text
-                .lines()
-                .for_each(|line| say(format_args!("| {line}")));
+            last_lines(client, &job.id).await.lines().for_each(|line| say(format_args!("| {line}")));
         }
         if job.spec.outputs.is_empty() {
             return Ok(ended);

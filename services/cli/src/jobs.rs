@@ -70,7 +70,7 @@ pub(crate) async fn list(args: ListArgs, within: Within) -> Result<()> {
             let project = connect(&client).await?;
             let page = project.jobs(&query).await?;
             if let Some(cluster) = query.cluster.as_ref().filter(|_| page.value.items.is_empty()) {
-                warn_if_unknown(&project, cluster).await?;
+                warn_if_unknown(&project, cluster).await;
             }
             page
         }
@@ -98,13 +98,13 @@ pub(crate) async fn list(args: ListArgs, within: Within) -> Result<()> {
 }
 
 /// It is no error, since jobs outlive their cluster.
-async fn warn_if_unknown(project: &ProjectClient, cluster: &ClusterName) -> Result<()> {
-    let known = project.clusters(&PageQuery { limit: Some(1000), cursor: None }).await?.value.items;
+async fn warn_if_unknown(project: &ProjectClient, cluster: &ClusterName) {
+    let Ok(page) = project.clusters(&PageQuery { limit: Some(1000), cursor: None }).await else { return };
+    let known = page.value.items;
     if known.iter().all(|it| it.name != *cluster) {
         let names = or_dash(listed(known.iter().map(|it| &it.name)));
         say(format_args!("warning: this project has no cluster {cluster}; it has {names}"));
     }
-    Ok(())
 }
 
 pub(crate) async fn show(args: JobArgs) -> Result<()> {

@@ -60,9 +60,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(result.unwrap_or_else(|error| match error.downcast_ref::<io::Error>() {
         Some(error) if error.kind() == io::ErrorKind::BrokenPipe => BROKEN_PIPE,
         _ => {
-            let is_unreachable = matches!(error.downcast_ref(), Some(tolvo_client::Error::Unreachable { .. }));
-            let remedy = "\nSee that it is running and that you are on its network; `tolvo switch` lists other gateways";
-            output::say(format_args!("{error}{}", if is_unreachable { remedy } else { "" }));
+            output::say(error);
             on_error
         }
     }))

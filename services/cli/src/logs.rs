@@ -1,6 +1,9 @@
 //! `tolvo logs`, and the output of `tolvo run`.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use tokio::time::{sleep, timeout};
 use tolvo_api::{ChunkQuery, Job, JobQuery, LogQuery, TasksQuery};
 use tolvo_client::{Document, LogEvent, ProjectClient};
 use tolvo_model::JobId;
@@ -76,6 +79,22 @@ impl Form {
             Self::Chunks => print_chunks(client, job, query).await,
         }
     }
+}
+
+/// Of a job that has ended, as far as they come soon: its result matters more.
+pub(crate) async fn last_lines(client: &ProjectClient, job: &JobId) -> String {
+    let (query, mut text) = (ChunkQuery { tail_lines: Some(10), ..ChunkQuery::default() }, String::new());
+    let until_complete = async {
+        while let Ok(Document { value: chunk, .. }) = client.log_chunk(job, &query).await {
+            text = chunk.text;
+            if chunk.complete {
+                break;
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    };
+    let _ = timeout(Duration::from_secs(10), until_complete).await;
+    text
 }
 
 async fn print_chunks(client: &ProjectClient, job: &JobId, query: LogQuery) -> Result<()> {

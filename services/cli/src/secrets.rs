@@ -29,7 +29,7 @@ pub(crate) async fn secret(command: SecretCommand) -> Result<()> {
                 client.json.then_some(&set.json),
                 format_args!("the secret {name} is set {whose}"),
             )?;
-            if shared && has_their_own(&project, &set.value).await? {
+            if shared && has_their_own(&project, &set.value).await.unwrap_or(false) {
                 say(format_args!(
                     "your jobs still get your own {name}; `tolvo secret rm {name}` removes that"
                 ));

@@ -24,7 +24,7 @@ use crate::{
 
 const SSH_REMEDY: &str = "The account must take a key with no passphrase, which --key-file names, and its login shell \
                           must find the scheduler's commands";
-const KUBERNETES_REMEDY: &str = "Where nodes cannot be listed, flags say what the cluster has, as in:\n  \
+const POOL_REMEDY: &str = "If the kubeconfig works and only cannot list nodes, flags say what the cluster has, as in:\n  \
                                  --accelerator gaudi:8 --nodes 2 --cpus-per-node 90 --memory-per-node 690Gi\n\
                                  or for plain CPUs: --pool cpu";
 
@@ -59,10 +59,7 @@ pub(crate) fn init(InitArgs { project, user, config }: InitArgs) -> Result<()> {
 
 /// The file is replaced only by one with which the cluster has answered.
 pub(crate) async fn add_cluster(mut args: AddClusterArgs) -> Result<()> {
-    if args.kubeconfig.is_some() && args.project.is_some() {
-        find_namespace_and_queue(&mut args).await?;
-    }
-    let (name, shown) = (&args.name, args.config.config.display());
+    let (name, shown) = (&args.name.clone(), args.config.config.display());
     let file = std::path::absolute(&args.config.config)?;
     let bytes = fs::read(&file)
         .map_err(|error| anyhow!("cannot read {shown}: {error}; `tolvo admin init` writes one"))?;
@@ -72,6 +69,9 @@ pub(crate) async fn add_cluster(mut args: AddClusterArgs) -> Result<()> {
     ensure!(!has("clusters", name.as_str()), "{shown} has a cluster {name} already");
     if let Some(project) = args.project.as_ref().filter(|project| !has("projects", project.as_str())) {
         bail!("{shown} has no project {project}");
+    }
+    if args.kubeconfig.is_some() && args.project.is_some() {
+        find_namespace_and_queue(&mut args).await?;
     }
     let folder = file.parent().unwrap_or(&file);
     let kinds = match (&args.ssh, args.kind) {
@@ -88,13 +88,21 @@ pub(crate) async fn add_cluster(mut args: AddClusterArgs) -> Result<()> {
         let text = section::added_to(before.clone(), kind, &args, folder)?.to_string();
         match survey(&load(&text, folder)?, name).await {
             Ok(pools) => return finish(&file, &text, kind, &pools, &args),
-            Err(error) => complaints.push(format!("\n  {error}")),
+            Err(error) => complaints.push((kind, error)),
         }
     }
     // A failed login reads the same for every kind.
-    complaints.dedup();
-    let remedy = if args.ssh.is_some() { SSH_REMEDY } else { KUBERNETES_REMEDY };
-    bail!("{name} was not added:{}\n{remedy}", complaints.concat())
+    complaints.dedup_by(|(_, later), (_, earlier)| later == earlier);
+    let complaints: String = match &complaints[..] {
+        [(_, only)] => format!(" {only}"),
+        several => several.iter().map(|(kind, error)| format!("\n  as {kind}: {error}")).collect(),
+    };
+    let remedy = match (&args.ssh, section::pool(&args.pool)) {
+        (Some(_), _) => SSH_REMEDY,
+        (None, Some(_)) => "See that the kubeconfig works, as with `kubectl get jobs`",
+        (None, None) => POOL_REMEDY,
+    };
+    bail!("{name} was not added:{complaints}\n{remedy}")
 }
 
 /// What the flags leave out of a grant, so that nobody has to look it up.
@@ -103,11 +111,21 @@ async fn find_namespace_and_queue(args: &mut AddClusterArgs) -> Result<()> {
     let cluster = KubernetesSettings { kubeconfig, context, ..KubernetesSettings::default() };
     let namespace = args.namespace.take().or_else(|| cluster.namespace_of_the_context());
     let namespace = namespace.context("the kubeconfig names no namespace; give one with --namespace")?;
-    if args.queue.is_none()
-        && let Ok([only]) = cluster.kueue_queues(&namespace).await.as_deref()
-    {
-        say(format_args!("{namespace} has one Kueue queue, {only}, which the grant takes"));
-        args.queue = Some(only.clone());
+    if args.queue.is_none() {
+        match cluster.kueue_queues(&namespace).await.as_deref() {
+            Ok([]) => {}
+            Ok([only]) => {
+                say(format_args!("found the Kueue queue {only}"));
+                args.queue = Some(only.clone());
+            }
+            Ok(several) => say(format_args!(
+                "warning: the grant names none of the Kueue queues {}; --queue does",
+                several.join(", ")
+            )),
+            Err(error) => {
+                say(format_args!("warning: cannot look for a Kueue queue, so --queue must name any: {error}"))
+            }
+        }
     }
     args.namespace = Some(namespace);
     Ok(())

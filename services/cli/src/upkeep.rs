@@ -55,7 +55,8 @@ pub(crate) async fn restore(BackupArgs { file, config }: BackupArgs) -> Result<(
     }
     if restored.is_another_store {
         say(
-            "tokens that were revoked after the backup work again. Restart any gateway that was started on the empty store",
+            "tokens that were revoked after the backup work again. Restart any gateway that was started on the empty store. \
+             `tolvo admin check` shows whether the key file opens the secrets",
         );
     }
     Ok(())

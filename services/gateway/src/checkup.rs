@@ -68,7 +68,8 @@ async fn unopened_secrets(config: &Config, store: &Store) -> Option<Check> {
         Check::failed(
             format_args!("the signing key cannot open {count} of the stored secrets"),
             format_args!(
-                "add the old key file's lines to {}, or have their owners set them again",
+                "have their owners set them again, or add the old key's line to {}. That also revives its tokens, \
+ unless `tolvo admin rotate-key --drop-old` follows",
                 config.key_file.display()
             ),
         )

@@ -333,13 +333,15 @@ fn a_view_is_old_once_its_inventory_is_overdue() {
 
 #[test]
 fn a_job_that_is_being_cancelled_waits_for_nothing_else() {
-    let mut world = World::of_dgxs(&["a"]);
-    let at = world.accept("vision", slice("1g.10gb", "1h"));
-    world.round();
-    world.see(at, pending(WaitReason::Busy, ""));
-    let mut job = world.jobs.remove(at);
-    job.progress = job.progress.apply(&Change::Cancel, job.submission.created_at).unwrap();
-    let codes: Vec<Code> =
-        world.reach(|reach| reach.diagnose(&job, false)).iter().map(|it| it.code).collect();
-    assert_eq!(codes, [Code::Cancelling]);
+    let plain = slice("1g.10gb", "1h");
+    for job in [plain.clone(), with(plain, "array", json!({"indices": "0-2"}))] {
+        let mut world = World::of_dgxs(&["a"]);
+        let at = world.accept("vision", job);
+        world.round();
+        world.see(at, pending(WaitReason::Busy, ""));
+        let mut job = world.jobs.remove(at);
+        job.progress = job.progress.apply(&Change::Cancel, job.submission.created_at).unwrap();
+        let found = world.reach(|reach| reach.diagnose(&job, false));
+        assert_eq!(found.iter().map(|it| it.code).collect::<Vec<_>>(), [Code::Cancelling]);
+    }
 }

@@ -27,9 +27,9 @@ pub(super) fn with_a_tip(mut error: Error) -> Error {
         return error;
     };
     let tip = match FLAGS.iter().find(|(theirs, _)| theirs.contains(&word.as_str())) {
-        Some((_, ours)) => format!("use {ours}. If `{word}` is for your program, put `--` before that"),
+        Some((_, ours)) => format!("use {ours}. If `{word}` is for your program, put `--` before the program's name"),
         None if word.starts_with('-') => return error,
-        None => "to run a program, put `--` before it, as in `tolvo run -- python train.py`".to_owned(),
+        None => "put `--` before a program, as in `-- python train.py`, or after a job file, as in `train.sbatch -- data`".to_owned(),
     };
     error.remove(ContextKind::SuggestedArg);
     error.remove(ContextKind::Usage);
@@ -46,7 +46,8 @@ mod tests {
         let said =
             |line: &str| Cli::read(line.split(' ').map(Into::into).collect()).err().unwrap().to_string();
         for (line, tip) in [
-            ("tolvo run python train.py", "put `--` before it"),
+            ("tolvo run python train.py", "put `--` before a program"),
+            ("tolvo submit a.sbatch data", "after a job file"),
             ("tolvo submit --gres=gpu:1 -- a", "use --accelerator"),
             ("tolvo plan -p gpu -- a", "use --queue"),
             ("tolvo run --acelerator gpu -- a", "a similar argument exists: '--accelerator'"),
@@ -54,6 +55,6 @@ mod tests {
             assert!(said(line).contains(tip), "{}", said(line));
         }
         assert!(!said("tolvo run --gpus 1 -- a").contains("--cpus"));
-        assert!(!said("tolvo ls all").contains("to run a program"));
+        assert!(!said("tolvo ls all").contains("before a program"));
     }
 }

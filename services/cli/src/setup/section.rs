@@ -73,7 +73,7 @@ pub(super) fn added_to(
     Ok(file)
 }
 
-fn pool(args: &PoolArgs) -> Option<(String, InlineTable)> {
+pub(super) fn pool(args: &PoolArgs) -> Option<(String, InlineTable)> {
     let accelerator = args.accelerator.as_ref().map(|it| {
         let (kind, vendor, model) = (text(it.kind()), text(it.vendor), text(it.model.as_ref()));
         table([

@@ -41,12 +41,8 @@ struct SecretsPage {
 }
 
 impl SecretsPage {
-    /// A user's own goes before the one of that name which they have shared.
     fn may_remove(&self, secret: &Secret) -> bool {
-        let hides_it =
-            |it: &Secret| secret.shared && !it.shared && (&it.name, &it.user) == (&secret.name, &secret.user);
-        (self.frame.role == Role::Admin || secret.user == self.frame.me.user)
-            && !self.secrets.items.iter().any(hides_it)
+        self.frame.role == Role::Admin || secret.user == self.frame.me.user
     }
 }
 
