@@ -396,6 +396,8 @@ impl<'de, 'a, I: Iterator<Item = (&'a str, Node<'a>)>> MapAccess<'de> for Entrie
 
 #[cfg(test)]
 mod tests {
+    use std::{num::NonZeroU32, path::PathBuf};
+
     use serde::Deserialize;
     use serde_json::json;
 
@@ -467,6 +469,26 @@ mod tests {
             errors[0].field == "limit" && errors[1].message.contains("did you mean `running`"),
             "{errors:?}"
         );
+    }
+
+    #[test]
+    fn a_large_tree_gets_fewer_passes() {
+        let ports: Vec<Value> = [vec![json!(1); 40_000], vec![json!("x"); 10]].concat();
+        assert_eq!(read_outer(json!({"ports": ports})).1.len(), 3);
+    }
+
+    #[test]
+    fn what_is_expected_is_said_without_rusts_words() {
+        fn said<T: DeserializeOwned>() -> String {
+            let mut errors = Vec::new();
+            read::<T>(&json!(true), "", &mut errors);
+            errors.remove(0).message.replace(", found true or false", "")
+        }
+        assert_eq!(
+            [said::<f64>(), said::<PathBuf>(), said::<NonZeroU32>()],
+            ["expected a number", "expected a path", "expected a whole number from 1"]
+        );
+        assert_eq!(read(&json!(u64::MAX), "", &mut Vec::new()), Some(u64::MAX));
     }
 
     #[test]

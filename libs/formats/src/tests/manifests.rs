@@ -28,6 +28,8 @@ fn an_exported_pod_leaves_its_node_and_token_behind() {
     let text = "{apiVersion: v1, kind: Pod, metadata: {name: a, uid: '1'}, spec: {nodeName: n, volumes: [{name: kube-api-access-x, projected: {}}],\n\
                 containers: [{image: a, volumeMounts: [{name: kube-api-access-x, mountPath: /t}]}]}}".replace("nodeName: n", "nodeName: node");
     assert_eq!(native::needs(&read(&text).unwrap().spec, ClusterKind::Kubernetes), []);
+    let beside = spec(&text.replace("volumes: [", "volumes: [{name: own, emptyDir: {}}, "));
+    assert_eq!(beside["native"]["kubernetes"]["pod"]["volumes"], json!([{"name": "own", "emptyDir": {}}]));
     assert_say(&warnings(&text), &["`nodeName` is ignored"]);
 }
 

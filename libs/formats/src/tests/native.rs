@@ -26,6 +26,7 @@ fn an_allow_list_names_what_its_scheduler_knows() {
     use ClusterKind::{Kubernetes, Local, Pbs, Peer, Slurm};
     for (kind, setting, objection) in [
         (Pbs, "Walltime", "would undo"),
+        (Slurm, "partition", "would undo"),
         (Pbs, "-h", "without dashes"),
         (Slurm, "a b", "without dashes"),
         (Slurm, &"a".repeat(129), "without dashes"),

@@ -139,6 +139,7 @@ fn the_other_parts_of_a_node_are_labels_or_are_carried() {
         let read = spec(&qsub(request));
         assert_eq!((&read["placement"]["labels"], &read["native"]["pbs"]), (&labels, &carried), "{request}");
     }
+    assert_eq!(spec(&qsub("-l nodes=1:fpga_runtime"))["resources"]["accelerator"]["kind"], "fpga");
     let board = spec(&qsub("-l nodes=1:fpga_runtime:a100:arria10"));
     assert_eq!(board["resources"]["accelerator"], json!({"kind": "fpga", "model": "arria10", "count": 1}));
 }

@@ -20,6 +20,7 @@ fn a_script_with_no_directive_in_its_header_is_still_known_by_its_near_misses() 
 #[test]
 fn only_directives_before_the_first_command_choose_the_scheduler() {
     assert_eq!(spec("#PBS -N a\ntrue\n#SBATCH -J b\n")["imported_from"], "pbs");
+    assert_eq!(spec("#PBS -N a\ntrue\n")["placement"]["scheduler"], "pbs");
     assert_eq!(spec("#!/bin/sh\n# SBATCH -J b\n#PBS -N a\ntrue\n")["imported_from"], "pbs");
     let overrides = serde_json::from_value(json!({"placement": {"scheduler": "pbs"}})).unwrap();
     let both = Import { content: "#SBATCH -J a\n#PBS -N b\ntrue", overrides, ..Import::default() };
@@ -34,11 +35,16 @@ fn only_directives_before_the_first_command_choose_the_scheduler() {
 fn the_header_ends_where_its_scheduler_ends_it() {
     let name = |content| spec(content)["name"].clone();
     assert_eq!(name(":\n#PBS -N a\ntrue"), "a");
+    assert_eq!(name("#PBS -h \\\n -r n \\\n -j oe\n\n#PBS -N a\ntrue"), "a");
     assert_eq!(name("#SBATCH -c1\n:\n#SBATCH -J a\n#PBS -N b\ntrue"), Value::Null);
     assert_eq!(name("#PBS -h \\\n -r n \\\n#PBS -N a\ntrue"), "a");
     assert_eq!(name("#PBS -N a\\\\\ntrue\n#PBS -N b"), "a\\");
     assert_eq!(name("# a comment \\\ntrue\n#PBS -N b"), Value::Null);
     assert_eq!(name("#SBATCH -c1 \\\n#SBATCH -J a\ntrue"), "a");
+    assert_say(
+        &warnings("#SBATCH -c1\n# SBATCH -c2\n #SBATCH -c3\ntrue"),
+        &["only `#SBATCH` begins", "an indented directive"],
+    );
     assert_eq!(warnings("#SBATCH -c1\ntrue\n#SBATCH\n#PBS -N a\n#BSUB is no directive"), [""; 0]);
 }
 

@@ -158,6 +158,7 @@ fn devices_are_counted_in_each_of_their_forms() {
         ("-G6 --gpus-per-task=2", 1, Some(3), 6),
         ("-G2 --gpus-per-task=0", 1, None, 2),
         ("--gres=hpu:2", 1, None, 2),
+        ("-n1 -G4 --gpus-per-task=a100:1", 1, Some(1), 4),
     ] {
         let resources = read(&sbatch(directives)).unwrap().spec.resources;
         let counted = (resources.nodes(), resources.tasks_per_node, resources.accelerator.unwrap().count());

@@ -49,6 +49,7 @@ fn every_error_comes_with_its_line() {
             "line 6: env.A-B: a variable's name",
         ],
     );
+    assert_say(&errors("command: [a"), &["not valid YAML"]);
     for (content, line) in [
         ("command: [a]\nenv:\n\tA: hunter2\n", 3),
         ("command: [a]\nname: a\nname: b", 3),
@@ -145,4 +146,13 @@ fn a_flags_name_or_value_leads_to_the_specs() {
     ] {
         assert!(errors(&format!("command: [a]\n{field}"))[0].contains(advice), "{field}");
     }
+}
+
+#[test]
+fn a_workflow_that_is_no_list_of_jobs_is_refused_with_the_place() {
+    let refusal =
+        |content| Import { content, ..Import::default() }.read_workflow().unwrap_err()[0].to_string();
+    assert!(refusal("jobs: [{command: [a]}]\nname: b").starts_with("jobs: a workflow is a list"));
+    assert!(refusal("command: [a]\n---\nname: b").starts_with("line 3: jobs[1].command: "));
+    assert_eq!(crate::workflow::read(json!({"jobs": {}})).unwrap_err()[0].field, "jobs");
 }
