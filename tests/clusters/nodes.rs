@@ -45,7 +45,7 @@ async fn one_failure_ends_all(api: &Api, base: &Value) {
 }
 
 async fn a_cancel_reaches_every_rank(api: &Api, base: &Value) {
-    let script = "trap 'sleep 1; echo saved; exit' TERM; echo up; sleep 600 & wait";
+    let script = "trap 'sleep 1; echo saved; exit' TERM; echo up; while :; do sleep 1 & wait; done";
     let id = api.submit(&on_two_nodes(base, script)).await;
     for node in ["node=0", "node=1"] {
         eventually(async || {

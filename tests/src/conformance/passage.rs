@@ -45,7 +45,7 @@ pub async fn outputs_of_a_failed_job_over_a_broken_connection(target: &impl Targ
 
 pub async fn outputs_of_a_cancelled_job(target: &impl Target) {
     let (_gateway, api) = (target.site().start().await, target.site().api("ada"));
-    let script = "trap 'echo saved > checkpoint; exit 143' TERM; echo up; sleep 600 & wait";
+    let script = "trap 'echo saved > checkpoint; exit 143' TERM; echo up; while :; do sleep 1 & wait; done";
     let files = json!({"bundle": api.upload(&[("a", "")]).await, "outputs": ["checkpoint"]});
     let id = api.submit(&merged(&target.shell(script), &files)).await;
     api.until_logged(&id, "up").await;
