@@ -20,6 +20,9 @@ need_what_the_beds_need() {
     need fonts-dejavu-core /usr/share/fonts/truetype/dejavu
     need munge munged
     need openssh-server sshd
+    need tcsh tcsh
+    need zsh zsh
+    need fish fish
     need iproute2 ss
     need containerd containerd
     need runc runc

@@ -15,45 +15,9 @@
 #   TESTBED_PAIR=0        1 adds a second node, dgx2, on port 16825
 #   TESTBED_REST=0        1 adds slurmrestd on port 16826; `scontrol token` gives its tokens
 #   TESTBED_SLURM_CONF=   lines appended to slurm.conf, such as PrivateData=jobs
-set -euo pipefail
-umask 022
-PATH=$PATH:/usr/sbin:/sbin
 
-die() { echo "slurm.sh: $*" >&2; exit 1; }
-
-# Prints "PID START_TIME" for a live process. Unlike a bare pid, this is never reused by another process.
-process_identity() { awk '$3 != "Z" { print $1, $22 }' "/proc/$1/stat" 2>/dev/null; }
-pid_of() { cut -d' ' -f1 "$dir/run/$1.pid"; }
-is_running() { [[ -s $dir/run/$1.pid && $(process_identity "$(pid_of "$1")") == "$(<"$dir/run/$1.pid")" ]]; }
-
-# start_daemon NAME COMMAND...: runs a foreground daemon in the background, unless it is already running.
-start_daemon() {
-    is_running "$1" && return
-    env -i PATH="$PATH" SLURM_CONF="$SLURM_CONF" setsid "${@:2}" </dev/null >>"$dir/log/$1.log" 2>&1 &
-    process_identity $! >"$dir/run/$1.pid"
-}
-
-stop_daemon() {
-    if is_running "$1"; then
-        kill "$(pid_of "$1")"
-        retry not is_running "$1" || kill -KILL "$(pid_of "$1")"
-    fi
-    rm -f "$dir/run/$1.pid"
-}
-
-# retry COMMAND...: repeats the command until it succeeds, for up to 45 seconds.
-retry() {
-    local deadline=$((SECONDS + 45))
-    until "$@" >/dev/null 2>&1; do
-        ((SECONDS < deadline)) || return 1
-        sleep 0.2
-    done
-}
-wait_for() { retry "$@" || die "timed out on '$*'; see $dir/log"; }
-not() { ! "$@"; }
-is_listening() { [[ $(ss -Hltn "sport = :$1") ]]; }
-node_ready() { sinfo -h -n "$1" -o %T | grep -xE 'idle|mixed|allocated'; }
-queue_empty() { [[ -z $(squeue -h) ]]; }
+# shellcheck source=tests/beds/slurm-common.sh
+source "$(dirname "$0")/slurm-common.sh"
 
 write_slurm_conf() {
     local type count device=0 gres='' nodes=dgx
@@ -68,33 +32,9 @@ write_slurm_conf() {
 
     cat >"$SLURM_CONF" <<END
 ClusterName=testbed
-SlurmctldHost=localhost(127.0.0.1)
-SlurmctldPort=$ctld_port
-SlurmdPort=$((ctld_port + 1))
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-SlurmUser=root
-# A requeued job waits for cred_expire.
-AuthInfo=socket=$dir/run/munge.sock,cred_expire=10
-StateSaveLocation=$dir/state
-SlurmdSpoolDir=$dir/spool/%n
-SlurmctldPidFile=$dir/run/slurmctld.lock
-SlurmdPidFile=$dir/run/slurmd-%n.lock
-MailProg=/bin/true
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/linux
-JobAcctGatherParams=OverMemoryKill
-JobAcctGatherFrequency=2
-JobCompType=jobcomp/filetxt
-JobCompLoc=$dir/log/jobs.log
+$(base_slurm_conf "$ctld_port")
 MinJobAge=10
-KillWait=5
-ReturnToService=1
-SelectType=select/cons_tres
-SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=1024
-GresTypes=gpu
-SlurmdParameters=config_overrides
 NodeName=DEFAULT Sockets=1 CoresPerSocket=32 ThreadsPerCore=2 RealMemory=262144 Gres=${gres#,}
 NodeName=dgx NodeAddr=127.0.0.1
 $( ((!is_pair)) || echo "NodeName=dgx2 NodeAddr=127.0.0.1 Port=$((ctld_port + 4))")
@@ -105,11 +45,7 @@ PartitionName=prod40 Nodes=$nodes MaxTime=1-00:00:00
 PartitionName=prod80 Nodes=$nodes MaxTime=1-00:00:00
 END
     ((!is_campus)) || cat >>"$SLURM_CONF" <<END
-AccountingStorageType=accounting_storage/slurmdbd
-AccountingStorageHost=127.0.0.1
-AccountingStoragePort=$dbd_port
-AccountingStoragePass=$dir/run/munge.sock
-AccountingStorageTRES=gres/gpu
+$(accounting_slurm_conf "$dbd_port")
 AccountingStorageEnforce=limits
 END
     if ((has_rest)); then
@@ -119,30 +55,7 @@ END
     echo "${TESTBED_SLURM_CONF:-}" >>"$SLURM_CONF"
 }
 
-start_accounting() {
-    local password options=(--no-defaults --user=mysql --datadir="$dir/db" --innodb-log-file-size=16M)
-    password=$(sha256sum "$dir/etc/munge.key" | cut -c1-32)
-    install -d -o mysql -m 700 "$dir/db"
-    [[ -d $dir/db/mysql ]] || mariadb-install-db "${options[@]}" --skip-test-db &>"$dir/log/mariadb-install.log"
-    start_daemon mariadbd mariadbd "${options[@]}" --socket="$dir/db/sock" --bind-address=127.0.0.1 \
-        --port="$db_port" --skip-name-resolve --innodb-flush-log-at-trx-commit=0
-    wait_for mariadb --no-defaults --socket="$dir/db/sock" \
-        -e "GRANT ALL ON slurm_acct_db.* TO slurm@'127.0.0.1' IDENTIFIED BY '$password'"
-    install -m 600 /dev/stdin "$dir/etc/slurmdbd.conf" <<END
-AuthInfo=socket=$dir/run/munge.sock
-DbdHost=localhost
-DbdPort=$dbd_port
-CommunicationParameters=NoInAddrAny
-SlurmUser=root
-PidFile=$dir/run/slurmdbd.lock
-StorageType=accounting_storage/mysql
-StorageHost=127.0.0.1
-StoragePort=$db_port
-StorageUser=slurm
-StoragePass=$password
-END
-    start_daemon slurmdbd "${as_localhost[@]}" slurmdbd -D
-    wait_for is_listening "$dbd_port"
+add_associations() {
     [[ $(sacctmgr -n show qos few) ]] || sacctmgr -i >/dev/null <<END
 add cluster testbed
 add qos few MaxSubmitJobsPerUser=2
@@ -169,46 +82,18 @@ set -o noclobber
 END
 }
 
-start_sshd() {
-    local user key trusted="AuthorizedKeysFile $dir/ssh/id_ed25519.pub"
+set_up_logins() {
+    local user trusted="AuthorizedKeysFile $dir/ssh/id_ed25519.pub"
     for user in "${users[@]}"; do
-        id "$user" &>/dev/null || useradd -M -c slurm-testbed -d "$dir/home/$user" -s /bin/bash -p '*' "$user"
-        [[ $(getent passwd "$user") == *:slurm-testbed:* ]] || die "user $user is not ours; change TESTBED_SHIFT"
-        usermod -d "$dir/home/$user" "$user" >/dev/null
-        install -d -o "$user" -g "$user" -m 700 "$dir/home/$user"
+        add_user "$user" /bin/bash
         write_login_scripts "$dir/home/$user"
     done
-    for key in host_key id_ed25519 ca; do
-        [[ -f $dir/ssh/$key ]] || ssh-keygen -q -t ed25519 -N '' -C testbed -f "$dir/ssh/$key"
-    done
+    create_ssh_keys
     if ((is_campus)); then
         trusted=$'AuthorizedKeysFile none\n'"TrustedUserCAKeys $dir/ssh/ca.pub"
         ssh-keygen -q -s "$dir/ssh/ca" -I testbed -n "${users[0]}" "$dir/ssh/id_ed25519.pub"
     fi
-    echo "[127.0.0.1]:$ssh_port $(<"$dir/ssh/host_key.pub")" >"$dir/ssh/known_hosts"
-    cat >"$dir/ssh/sshd_config" <<END
-ListenAddress 127.0.0.1:$ssh_port
-HostKey $dir/ssh/host_key
-PidFile none
-AllowUsers ${users[*]} lab pbs-*
-AuthenticationMethods publickey
-$trusted
-StrictModes no
-SetEnv SLURM_CONF=$SLURM_CONF
-Subsystem sftp internal-sftp
-END
-    cat >"$dir/ssh/config" <<END
-Host dgx
-HostName 127.0.0.1
-Port $ssh_port
-User ${users[0]}
-IdentityFile $dir/ssh/id_ed25519
-IdentitiesOnly yes
-UserKnownHostsFile $dir/ssh/known_hosts
-BatchMode yes
-END
-    mkdir -p /run/sshd
-    start_daemon sshd "${as_localhost[@]}" "$(command -v sshd)" -D -e -f "$dir/ssh/sshd_config"
+    write_ssh_config dgx "$ssh_port" "${users[@]}" lab 'pbs-*' <<<"$trusted"
 }
 
 up() {
@@ -220,26 +105,17 @@ up() {
     local ssh_port=$((16820 + offset))
     local ctld_port=$((16821 + offset))
     local dbd_port=$((16823 + offset))
-    local db_port=$((16824 + offset))
     local users=("alice$offset" "bob$offset")
-    # Slurm listens either on all addresses or on that of its host name, so its daemons run with the host name
-    # localhost.
-    local as_localhost=(unshare --uts sh -c 'hostname localhost && exec "$@"' -)
 
-    if is_running sshd; then
-        is_listening "$ssh_port" || die "$dir is already up with another TESTBED_SHIFT"
-    elif is_listening "$ssh_port"; then
-        die "port $ssh_port is taken; change TESTBED_SHIFT"
-    fi
-    mkdir -p "$dir"/{dev,etc,home,log,run,spool,ssh,state}
-    runuser -u nobody -- test -x "$dir" || die "other users cannot reach $dir"
-    [[ -f $dir/etc/munge.key ]] || mungekey --create --keyfile="$dir/etc/munge.key"
-    start_daemon munged munged --foreground --force --key-file="$dir/etc/munge.key" --socket="$dir/run/munge.sock" \
-        --pid-file="$dir/run/munged.lock" --seed-file="$dir/run/munged.seed"
-    wait_for munge --no-input --socket="$dir/run/munge.sock"
+    create_directories "$ssh_port"
+    start_munge
+    set_up_logins
     start_sshd
     is_running slurmctld || write_slurm_conf
-    ((!is_campus)) || start_accounting
+    if ((is_campus)); then
+        start_accounting "$dbd_port"
+        add_associations
+    fi
     start_daemon slurmctld "${as_localhost[@]}" slurmctld -D
     wait_for is_listening "$ctld_port"
     start_daemon slurmd "${as_localhost[@]}" slurmd -D -N dgx
@@ -262,22 +138,6 @@ END
     echo "Slurm is up. Try: ssh -F $dir/ssh/config dgx sinfo"
 }
 
-down() {
-    stop_daemon sshd
-    if is_running slurmctld && is_running slurmd; then
-        squeue -h -o %F | sort -u | xargs -r scancel || true
-        retry queue_empty || echo "slurm.sh: some jobs did not end" >&2
-    fi
-    for daemon in slurmrestd slurmd2 slurmd slurmctld slurmdbd mariadbd munged; do stop_daemon "$daemon"; done
-}
+down() { stop_slurm slurmd slurmd2; }
 
-((EUID == 0)) || die "run it as root"
-case ${1:-} in
-up | down)
-    dir=$(realpath -m "${2:?usage: slurm.sh $1 DIR}")
-    [[ $dir =~ ^/[A-Za-z0-9._/-]{1,80}$ ]] || die "DIR must be at most 80 letters, digits and ._/-"
-    export SLURM_CONF=$dir/etc/slurm.conf
-    "$1"
-    ;;
-*) die "usage: slurm.sh up DIR | down DIR" ;;
-esac
+main "$@"

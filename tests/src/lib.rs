@@ -13,6 +13,7 @@ mod redis;
 mod relay;
 pub mod simulated;
 mod site;
+mod slurm_beds;
 mod viewer;
 
 use std::time::Duration;
@@ -27,6 +28,7 @@ pub use program::{Finished, Program, Running};
 pub use redis::{Redis, Sentinels};
 pub use relay::{LinkState, Relay};
 pub use site::{Site, free_port};
+pub use slurm_beds::SlurmBed;
 use tokio::time::{Instant, sleep};
 pub use viewer::{ECHOED_MARKER, PRIVATE_MARKER, ViewerCrawl};
 
