@@ -77,8 +77,6 @@ source ~/.bashrc
 printf 'no newline after this logo'
 export SLURM_HINT=nomultithread SQUEUE_PARTITION=prod80 SBATCH_EXCLUSIVE=exclusive FROM_PROFILE=yes
 set -o noclobber
-# Some users switch to another shell like this. Here it affects only the test whose `job_dir` matches.
-[[ $PWD != */replaced-shell/* ]] || exec /bin/sh
 END
 }
 

@@ -23,7 +23,7 @@ async fn a_clusters_software_is_discovered_and_jobs_that_need_it_are_routed_ther
     let software = api.wait_for_health("dgx", "healthy").await["software"].take();
     assert_eq!(
         software,
-        json!({"modules": ["broken/1", "greeting/1.2"], "conda": ["base", "jupyter"], "apptainer": true})
+        json!({"modules": ["broken/1", "greeting/1.2"], "conda": ["base", "jupyter"], "apptainer": true, "pyxis": false})
     );
 
     assert_eq!(

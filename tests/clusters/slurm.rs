@@ -306,16 +306,3 @@ async fn a_job_that_renames_itself_is_still_tracked_and_cancelled() {
     let state = admin(&format!("squeue -h -t all -j {native_id} -o %T || true")).await;
     assert!(["CANCELLED", ""].contains(&state.as_str()), "{state}");
 }
-
-#[tokio::test]
-async fn a_job_fails_when_a_login_script_replaces_its_shell() {
-    let _bed_guard = share_the_bed().await;
-    let site = site_at(SSH_PORT, "job_dir = 'replaced-shell/jobs'");
-    let _gateway = site.start().await;
-    let api = site.api("ada");
-
-    let id = api.submit(&shell("echo ran")).await;
-    let job = api.wait_for_failure(&id, "environment").await;
-    assert!(job["failure"]["message"].as_str().unwrap().contains("login script"), "{job:#}");
-    assert_eq!(api.full_log_text(&id).await, "");
-}

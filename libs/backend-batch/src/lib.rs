@@ -11,6 +11,7 @@
 mod accounts;
 mod adapter;
 mod attempt_files;
+mod job_dir;
 mod logs;
 mod open_file_limit;
 mod scheduler;

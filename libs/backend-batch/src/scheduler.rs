@@ -186,7 +186,7 @@ impl EndReason {
     }
 
     pub(crate) fn launch_failure() -> Self {
-        let message = "the job could not be launched; can its node write to `job_dir` in the account's home?";
+        let message = "the job could not be launched; can its node write to the cluster's `job_dir`?";
         Self::failed(Cause::NodeFailure, message)
     }
 }

@@ -44,7 +44,7 @@ impl BatchCluster {
     fn over_ssh(scheduler: impl Scheduler + 'static, settings: RemoteSettings) -> Self {
         let adapter_settings = settings.adapter_settings();
         let job_dir = adapter_settings.job_dir.clone();
-        let shell = SshShell::new(settings.ssh, probe_script(&job_dir));
+        let shell = SshShell::new(settings.ssh, probe_script(scheduler.scripts(), &job_dir));
         let transport = ShellTransport::new(shell, scheduler.scripts(), job_dir);
         Self::new(Box::new(scheduler), Box::new(transport), adapter_settings)
     }

@@ -7,9 +7,8 @@ use tolvo_backend::{PollSchedule, PoolSettings};
 use tolvo_model::{FieldError, PoolName, Timespan};
 use utoipa::ToSchema;
 
-use crate::{accounts::DEFAULT_MIN_UID, status::Timeouts, transport::SshSettings};
+use crate::{accounts::DEFAULT_MIN_UID, job_dir, status::Timeouts, transport::SshSettings};
 
-const DEFAULT_JOB_DIR: &str = ".tolvo/jobs";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_LOG_INTERVAL: Duration = Duration::from_millis(250);
 const DEFAULT_INVENTORY_INTERVAL: Duration = Duration::from_secs(15);
@@ -24,7 +23,8 @@ const LOCAL_TIMEOUTS: Timeouts = Timeouts { file_visibility: Duration::from_secs
 
 /// The configuration that the adapter itself needs, with all defaults applied.
 pub(crate) struct AdapterSettings {
-    /// The directory that holds the attempts' directories. It is absolute, or relative to each account's home.
+    /// The directory that holds the attempts' directories. It may have `{user}`, and is absolute or relative to
+    /// each account's home.
     pub(crate) job_dir: String,
     pub(crate) schedule: PollSchedule,
     pub(crate) timeouts: Timeouts,
@@ -35,7 +35,8 @@ pub(crate) struct AdapterSettings {
 #[derive(Clone, Debug, Deserialize, ToSchema)]
 pub struct RemoteSettings {
     pub ssh: SshSettings,
-    /// The directory for jobs' files, under each account's home. The login host and the compute nodes must share it.
+    /// The directory for jobs' files, which the login host and the compute nodes must share. It is relative to each
+    /// account's home, or absolute with `{user}` for the account's name.
     pub job_dir: Option<String>,
     /// The minimum time between two queries of the scheduler.
     pub poll_interval: Option<Timespan>,
@@ -60,6 +61,7 @@ impl RemoteSettings {
             ("log_interval", self.log_interval),
             ("inventory_interval", self.inventory_interval),
         ]);
+        errors.extend(self.job_dir.as_deref().and_then(job_dir::check));
         if self.ssh.key_file.is_some() && self.ssh.ca_key_file.is_some() {
             errors.push(FieldError::new("ssh.ca_key_file", "takes the place of `key_file`; give only one"));
         }
@@ -67,9 +69,8 @@ impl RemoteSettings {
     }
 
     pub(crate) fn adapter_settings(&self) -> AdapterSettings {
-        let job_dir = self.job_dir.as_deref().unwrap_or(DEFAULT_JOB_DIR);
         AdapterSettings {
-            job_dir: job_dir.trim_start_matches("~/").to_owned(),
+            job_dir: job_dir::for_each_account(self.job_dir.as_deref()),
             schedule: PollSchedule::new(
                 self.poll_interval.map_or(DEFAULT_POLL_INTERVAL, Timespan::duration),
                 self.log_interval.map_or(DEFAULT_LOG_INTERVAL, Timespan::duration),

@@ -11,6 +11,7 @@ pub(crate) fn parse(text: &str) -> Software {
         let (keyword, value) = line.split_once(' ').unwrap_or((line, ""));
         match keyword {
             "apptainer" => software.apptainer = true,
+            "pyxis" => software.pyxis = true,
             "conda" => software.conda = Some(["base".to_owned()].into()),
             "modules" => software.modules = Some([].into()),
             "environment" if let Some(environments) = &mut software.conda => {
@@ -49,6 +50,6 @@ mod tests {
         let software = parse(&format!("Welcome, conda\ntolvo {}", lines.join("\ntolvo ")));
 
         let modules = ["gcc/12.2", "singularity/3.11"].map(String::from).into();
-        assert_eq!(software, Software { modules: Some(modules), conda: None, apptainer: true });
+        assert_eq!(software, Software { modules: Some(modules), conda: None, apptainer: true, pyxis: false });
     }
 }

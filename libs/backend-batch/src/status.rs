@@ -153,8 +153,8 @@ impl PollData<'_> {
             return NativePhase::Undecided;
         }
 
-        let message = "the job ended before its command was started. Does a login script on the node, such as \
-                       ~/.bash_profile, run `exec` or `exit`?";
+        let message = "the job ended before its command was started. Does a login script on the node, or the \
+                       file that BASH_ENV names, run `exec` or `exit`?";
         NativePhase::Unconfirmed {
             otherwise: Failure::new(Cause::Environment, message),
             within: self.timeouts.file_visibility,

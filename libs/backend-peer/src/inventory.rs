@@ -56,6 +56,7 @@ fn merge_software(total: &mut Software, added: &Software) {
     merge(&mut total.modules, &added.modules);
     merge(&mut total.conda, &added.conda);
     total.apptainer |= added.apptainer;
+    total.pyxis |= added.pyxis;
 }
 
 /// Returns the offered pool under the name `CLUSTER:POOL`, or `None` if that name would be too long.

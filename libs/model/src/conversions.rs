@@ -30,7 +30,7 @@ convert_by_field!(
 convert_by_field!(usage::Run, wire::Run, [from, to]);
 convert_by_field!(usage::Rate, wire::Rate, [cpu_hour, accelerator_hour]);
 convert_by_field!(cluster::Drain, wire::Drain, [reason, since]);
-convert_by_field!(software::Software, wire::Software, [modules, conda, apptainer]);
+convert_by_field!(software::Software, wire::Software, [modules, conda, apptainer, pyxis]);
 convert_by_field!(
     pool::SchedulerDefaults,
     wire::SchedulerDefaults,

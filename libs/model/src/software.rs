@@ -13,9 +13,28 @@ pub struct Software {
     pub conda: Option<BTreeSet<String>>,
     /// Whether Apptainer or Singularity is available, directly or as a module.
     pub apptainer: bool,
+    /// Whether Slurm has the Pyxis plugin, which runs images with Enroot.
+    #[serde(default)]
+    pub pyxis: bool,
+}
+
+/// What a job's `image` field names, which decides the runtimes that can run it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageFormat {
+    /// An image in a Docker or OCI registry.
+    Registry,
+    /// A squashfs file on the cluster, as Enroot writes it.
+    Squashfs,
+    /// Any other file or directory on the cluster, or an address such as `oras://...`, which only Apptainer reads.
+    Apptainer,
 }
 
 impl Software {
+    /// Whether the cluster has any container runtime.
+    pub fn runs_images(&self) -> bool {
+        self.apptainer || self.pyxis
+    }
+
     /// Whether `name` selects a listed module. Both `gcc` and `gcc/12` select `gcc/12.2`.
     pub fn lists_module(&self, name: &str) -> bool {
         let Some(modules) = &self.modules else { return false };

@@ -150,6 +150,9 @@ pub struct Software {
     pub conda: Option<BTreeSet<String>>,
     /// Whether Apptainer or Singularity is available, directly or as a module.
     pub apptainer: bool,
+    /// Whether Slurm has the Pyxis plugin, which runs images with Enroot.
+    #[serde(default)]
+    pub pyxis: bool,
 }
 
 /// The amounts that a pool's scheduler gives to a job that does not request them.

@@ -152,7 +152,7 @@ fn pool_view(
         extra_per_node: pool.extra_per_node.clone(),
         max_time: pool.max_time,
         default_time: pool.default_time,
-        runs_images: pool.runs_pods() || software.apptainer,
+        runs_images: pool.runs_pods() || software.runs_images(),
         needs_image: pool.images == ImageSupport::Required,
         default_image: match &pool.images {
             ImageSupport::Default(image) => Some(image.clone()),

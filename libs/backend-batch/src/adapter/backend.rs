@@ -36,7 +36,7 @@ impl Backend for BatchCluster {
     fn render(&self, launch: &Launch) -> String {
         let directives = self.scheduler.directives(&self.scheduler.submit_options(launch)).join("\n");
         let task = wrapper::task_file(launch, self.scheduler.kind());
-        let mut text = format!("#!/bin/bash -l\n{directives}\n\n# Tolvo's wrapper runs this task:\n{task}");
+        let mut text = format!("#!/bin/bash\n{directives}\n\n# Tolvo's wrapper runs this task:\n{task}");
 
         let script = wrapper::user_script(&launch.job.spec);
         if !script.is_empty() {

@@ -30,7 +30,7 @@ impl JobFiles for BatchCluster {
         let workdir = wrapper::workdir(spec);
         let root = match spec.bundle {
             Some(_) => SearchRoot::StartInUpload { attempt: &attempt.name, workdir },
-            None => SearchRoot::StartInHome { workdir },
+            None => SearchRoot::StartInHome { attempt: &attempt.name, workdir },
         };
         let account = Account::of(&attempt.assignment.access);
         let output = self.transport.select_files(account, FileSelection { root, script }).await?;

@@ -124,5 +124,5 @@ pub(crate) enum SearchRoot<'a> {
     /// The directory in which a job with an upload started. `workdir` is absolute or relative to the upload.
     StartInUpload { attempt: &'a AttemptName, workdir: String },
     /// The directory in which a job without an upload started. `workdir` is absolute or relative to the home directory.
-    StartInHome { workdir: String },
+    StartInHome { attempt: &'a AttemptName, workdir: String },
 }

@@ -17,7 +17,7 @@ use tolvo_model::{cluster::UnresponsiveAccounts, names::HostName};
 use self::pipes::{run_to_end, stream_output};
 use super::{
     interface::Account,
-    shell::{CALL_TIMEOUT, Output, Shell, ShellMode},
+    shell::{CALL_TIMEOUT, Output, Shell},
 };
 use crate::open_file_limit::restore_open_file_limit;
 
@@ -72,8 +72,7 @@ impl Shell for LocalShell {
         Ok(())
     }
 
-    /// The shell is always a plain one, because the local scheduler needs nothing from the login scripts.
-    async fn run(&self, _: Account<'_>, _: ShellMode, script: &str) -> Result<Output, ClusterError> {
+    async fn run(&self, _: Account<'_>, script: &str) -> Result<Output, ClusterError> {
         match timeout(CALL_TIMEOUT, self.run_bash(script)).await {
             Ok(result) => result.map_err(cannot_run_bash),
             Err(_) => Err(ClusterError::new(

@@ -1,12 +1,16 @@
 //! A transport that carries out each call as a bash script. Nothing needs to be installed on the login host.
 
 mod commands;
+mod login;
 mod process;
 mod script;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
@@ -14,8 +18,11 @@ use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, SshMetrics, asyn
 use tolvo_files::{ByteStream, Download, UPLOAD_MANIFEST_FUNCTIONS};
 use tolvo_model::{BundleId, cluster::UnresponsiveAccounts, names::HostName};
 
-pub(super) use self::process::{CALL_TIMEOUT, MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output, Shell, ShellMode};
-use self::script::{Script, without_comments};
+pub(super) use self::process::{CALL_TIMEOUT, MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output, Shell};
+use self::{
+    login::{Environment, EnvironmentLoader},
+    script::{Script, without_comments},
+};
 use super::{
     interface::{Account, FileSelection, LogPosition, Transport},
     operation::Operation,
@@ -26,6 +33,10 @@ use crate::wrapper;
 /// An upload that is slower than this on average times out.
 const MIN_UPLOAD_BYTES_PER_SECOND: u64 = 100_000;
 
+/// The functions that every call includes, whatever the scheduler is.
+const SHARED_FUNCTIONS: &str =
+    concat!(include_str!("shell/job_directory.sh"), include_str!("shell/operations.sh"));
+
 /// The shell code of one scheduler.
 #[derive(Clone, Copy)]
 pub(crate) struct SchedulerScripts {
@@ -33,13 +44,17 @@ pub(crate) struct SchedulerScripts {
     pub(crate) login_host: &'static str,
     /// Defines the `tolvo_scheduler_` functions that the wrapper's `main.sh` lists.
     pub(crate) wrapper_hooks: &'static str,
+    /// The program that submits a job, or `None` if the scheduler needs nothing from the login scripts.
+    pub(crate) submit_program: Option<&'static str>,
 }
 
 /// Translates operations into calls of shell functions, and runs them through a [`Shell`].
 pub(crate) struct ShellTransport<S> {
     shell: S,
-    /// The directory that holds the attempts' directories. It is absolute, or relative to each account's home.
+    /// The directory that holds the attempts' directories. `shell/job_directory.sh` resolves it for each account.
     job_dir: String,
+    has_created_shared_directory: AtomicBool,
+    environment_loader: Option<EnvironmentLoader>,
     /// The functions that every call includes.
     common_functions: String,
     log_functions: String,
@@ -53,8 +68,9 @@ impl<S: Shell> ShellTransport<S> {
         Self {
             shell,
             job_dir,
-            common_functions: without_comments(include_str!("shell/operations.sh"))
-                + &without_comments(scripts.login_host),
+            has_created_shared_directory: AtomicBool::new(false),
+            environment_loader: scripts.submit_program.map(EnvironmentLoader::new),
+            common_functions: without_comments(SHARED_FUNCTIONS) + &without_comments(scripts.login_host),
             log_functions: without_comments(include_str!("shell/log_reader.sh")),
             work_directory_functions: format!("{UPLOAD_MANIFEST_FUNCTIONS}{work_directory}"),
             wrapper: wrapper::source(scripts.wrapper_hooks),
@@ -65,13 +81,8 @@ impl<S: Shell> ShellTransport<S> {
         Script::new(&self.common_functions, &self.job_dir)
     }
 
-    async fn run_script(
-        &self,
-        account: Account<'_>,
-        mode: ShellMode,
-        script: &Script,
-    ) -> Result<Vec<Reply>, ClusterError> {
-        let output = self.shell.run(account, mode, &script.text()).await?;
+    async fn run_script(&self, account: Account<'_>, script: &Script) -> Result<Vec<Reply>, ClusterError> {
+        let output = self.shell.run(account, &script.text()).await?;
         self.parse_replies(script, &output)
     }
 
@@ -98,13 +109,22 @@ impl<S: Shell> Transport for ShellTransport<S> {
         if operations.iter().any(commands::uses_work_directory_functions) {
             script.define(&self.work_directory_functions);
         }
+        let creates_shared_directory =
+            account == Account::Gateway && !self.has_created_shared_directory.load(Ordering::Relaxed);
+        if creates_shared_directory {
+            script.add_command(["create_shared_directory"]);
+        }
         for operation in operations {
             script.add_command_with_reply(commands::for_operation(operation, &self.wrapper));
         }
 
-        let needs_login_shell = operations.iter().any(commands::needs_login_shell);
-        let mode = if needs_login_shell { ShellMode::Login } else { ShellMode::Plain };
-        let replies = self.run_script(account, mode, &script).await?;
+        if let Some(loader) = &self.environment_loader {
+            let environment = operations.iter().map(commands::environment_for).max().unwrap_or_default();
+            script.begin_with(&loader.commands(environment));
+        }
+
+        let replies = self.run_script(account, &script).await?;
+        self.has_created_shared_directory.fetch_or(creates_shared_directory, Ordering::Relaxed);
         if replies.len() == operations.len() { Ok(replies) } else { Err(incomplete_reply()) }
     }
 
@@ -119,7 +139,7 @@ impl<S: Shell> Transport for ShellTransport<S> {
         script.add_command(commands::for_log_positions(positions, max_bytes));
 
         // The first reply says whether the job directory could be entered.
-        let mut replies = self.run_script(account, ShellMode::Plain, &script).await?.into_iter();
+        let mut replies = self.run_script(account, &script).await?.into_iter();
         replies.next().ok_or_else(incomplete_reply)?.require_success()?;
         Ok(replies.collect())
     }
@@ -180,9 +200,12 @@ impl<S: Shell> Transport for ShellTransport<S> {
     }
 }
 
-/// Returns a script that writes to the job directory, to test whether an account still hangs.
-pub(crate) fn probe_script(job_dir: &str) -> String {
-    let mut script = Script::new(&without_comments(include_str!("shell/operations.sh")), job_dir);
+/// Returns a script that runs the login scripts and writes to the job directory, to test whether an account still hangs.
+pub(crate) fn probe_script(scripts: SchedulerScripts, job_dir: &str) -> String {
+    let mut script = Script::new(&without_comments(SHARED_FUNCTIONS), job_dir);
+    if let Some(loader) = scripts.submit_program.map(EnvironmentLoader::new) {
+        script.begin_with(&loader.commands(Environment::Login));
+    }
     script.add_command_with_reply(["check_root"]);
     script.text()
 }

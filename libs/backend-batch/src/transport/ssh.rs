@@ -36,7 +36,7 @@ use self::{
 };
 use super::{
     interface::Account,
-    shell::{CALL_TIMEOUT, Output, Shell, ShellMode, byte_stream},
+    shell::{CALL_TIMEOUT, Output, Shell, byte_stream},
 };
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -101,14 +101,14 @@ impl Shell for SshShell {
         Ok(())
     }
 
-    #[tracing::instrument(level = "debug", name = "ssh", skip(self, mode, script))]
-    async fn run(&self, account: Account<'_>, mode: ShellMode, script: &str) -> Result<Output, ClusterError> {
+    #[tracing::instrument(level = "debug", name = "ssh", skip(self, script))]
+    async fn run(&self, account: Account<'_>, script: &str) -> Result<Output, ClusterError> {
         let connection = self.connection(account).await?;
         let _channel_permit = connection.channels.acquire().await;
         // The permit may come from a call that has just timed out.
         connection.check_not_hung(account).await?;
 
-        let output = run_script(&connection, mode, script).await;
+        let output = run_script(&connection, script).await;
         output.map_err(|error| self.record_failure(account, &connection, error))
     }
 
@@ -121,7 +121,7 @@ impl Shell for SshShell {
         let record_failure = |error| self.record_failure(account, &connection, error);
         let master = connection.master().await.map_err(record_failure)?;
         // SIGTERM lets the script of an abandoned transfer remove its temporary files.
-        let shell = connection.start_shell(&master, ShellMode::Plain, input, Signal::Term).await;
+        let shell = connection.start_shell(&master, input, Signal::Term).await;
         let shell = shell.map_err(record_failure)?;
 
         let transfer = (shell, connection, [transfer_permit, channel_permit]);
@@ -176,14 +176,9 @@ impl SshMetrics for SshShell {
 }
 
 /// Runs `script` on a channel of its own. If the script times out, its shell is killed.
-async fn run_script(
-    connection: &AccountConnection,
-    mode: ShellMode,
-    script: &str,
-) -> Result<Output, CallError> {
+async fn run_script(connection: &AccountConnection, script: &str) -> Result<Output, CallError> {
     let master = connection.master().await?;
-    let mut shell =
-        connection.start_shell(&master, mode, byte_stream(script.to_owned()), Signal::Kill).await?;
+    let mut shell = connection.start_shell(&master, byte_stream(script.to_owned()), Signal::Kill).await?;
 
     let error = match timeout(CALL_TIMEOUT, shell.read_to_end()).await {
         Ok(Ok(output)) => return Ok(output),

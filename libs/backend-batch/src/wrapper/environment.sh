@@ -1,14 +1,18 @@
 # shellcheck shell=bash
-# The part of the wrapper that prepares the command's environment: its upload, its ports, its modules, and its conda
-# environment or container image.
+# The part of the wrapper that prepares the command's environment: its upload, its ports, its modules and its conda
+# environment.
 
-declare tolvo_dir tolvo_id tolvo_rank tolvo_segment tolvo_variables tolvo_special_variables tolvo_command
-declare tolvo_modules tolvo_conda tolvo_image tolvo_image_options tolvo_binds tolvo_ports tolvo_is_local
+declare tolvo_dir tolvo_id tolvo_rank tolvo_variables tolvo_modules tolvo_conda tolvo_ports tolvo_is_local
+
+# tolvo_record_setup_failure CAUSE MESSAGE
+tolvo_record_setup_failure() {
+    printf '%s %s\n' "$1" "$2" >"$tolvo_dir/unready"
+}
 
 # tolvo_fail_setup CAUSE MESSAGE
 # Records why the command cannot start, and ends the process that was to become the command.
 tolvo_fail_setup() {
-    printf '%s %s\n' "$1" "$2" >"$tolvo_dir/unready"
+    tolvo_record_setup_failure "$@"
     printf 'tolvo: %s, so the command was not run\n' "$2"
     exit 1
 }
@@ -56,6 +60,7 @@ tolvo_choose_ports() {
 
 tolvo_load_modules() {
     local tolvo_module
+    if ((${#tolvo_modules[@]})); then tolvo_define_module_command; fi
     for tolvo_module in "${tolvo_modules[@]}"; do
         module load "$tolvo_module" || tolvo_fail_setup environment "the module $tolvo_module could not be loaded"
     done
@@ -78,47 +83,4 @@ tolvo_activate_conda() {
         tolvo_fail_setup environment "the conda environment $tolvo_conda could not be activated"
     done
     tolvo_fail_setup environment "the node has no conda, mamba or micromamba to activate $tolvo_conda"
-}
-
-# tolvo_wrap_in_apptainer VARIABLE...
-# Puts Apptainer in front of the command. The named variables override those that the image sets.
-tolvo_wrap_in_apptainer() {
-    local tolvo_program tolvo_variable tolvo_bind tolvo_path
-    [[ -n $(type -P apptainer singularity) ]] || module load apptainer 2>/dev/null || module load singularity
-    tolvo_program=$(type -P apptainer || type -P singularity) || tolvo_fail_setup image "the node has no Apptainer"
-    tolvo_program=${tolvo_program##*/}
-    if [[ $tolvo_image != /* && $tolvo_image != *://* ]]; then
-        tolvo_image=$HOME/${tolvo_image#\~/}
-    fi
-
-    for tolvo_variable; do
-        export "${tolvo_program^^}ENV_$tolvo_variable=${!tolvo_variable}"
-    done
-    for tolvo_variable in "${tolvo_special_variables[@]}"; do
-        export "${tolvo_program^^}ENV_$tolvo_variable"
-    done
-    tolvo_special_variables=()
-
-    if [[ -f $tolvo_dir/script ]]; then tolvo_binds+=("ro:$tolvo_dir/script"); fi
-    if [[ -d $tolvo_dir/work ]]; then tolvo_binds+=("rw:$tolvo_dir/work"); else tolvo_binds+=("rw:$PWD"); fi
-    for tolvo_bind in "${tolvo_binds[@]}"; do
-        tolvo_path=${tolvo_bind#*:}
-        # The value of --mount is a line of CSV, in which a quote is doubled.
-        tolvo_path=${tolvo_path//\"/\"\"}
-        tolvo_image_options+=(--mount "type=bind,\"src=$tolvo_path\",\"dst=$tolvo_path\"")
-        [[ $tolvo_bind == rw:* ]] || tolvo_image_options[-1]+=,ro
-    done
-
-    tolvo_command=(
-        "$tolvo_program" --silent "${tolvo_image_options[@]}" --no-eval --pwd "$PWD" "$tolvo_image" "${tolvo_command[@]}"
-    )
-}
-
-# Apptainer has no exit code of its own for an image that it cannot start, so look for its message at the log's end.
-tolvo_record_image_failure() {
-    local message
-    message=$(tail -n 5 "$tolvo_segment" | grep -a '^FATAL: ' | tail -n 1)
-    if [[ -n $message ]]; then
-        echo "image Apptainer could not start the image: ${message##FATAL:   }" >"$tolvo_dir/unready"
-    fi
 }

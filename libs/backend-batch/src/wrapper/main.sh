@@ -2,9 +2,8 @@
 # The main part of the wrapper, which is the script that the scheduler runs. The wrapper takes the attempt's claim,
 # runs the user's command, and leaves a record that is still there when the scheduler has forgotten the job.
 #
-# In the file `job`, this part follows the line that starts a login shell, the value of `tolvo_dir`, upload_manifest.sh,
-# log_writer.sh, environment.sh and the scheduler's wrapper_hooks.sh. Names begin with `tolvo_`, so that they do not
-# collide with the user's variables.
+# In the file `job`, this part follows the value of `tolvo_dir`, the wrapper's other parts and the scheduler's
+# wrapper_hooks.sh. Names begin with `tolvo_`, so that they do not collide with the user's variables.
 #
 # For a job on several nodes, the process that the scheduler starts is only the launcher. The launcher starts the
 # wrapper again on each node, as `job node RANK RESTART HOST PORT`.
@@ -13,11 +12,16 @@
 #
 #   tolvo_scheduler_init                 sets the four variables below
 #   tolvo_scheduler_count_restarts       sets `tolvo_restart` to the number of times that the job was requeued
+#   tolvo_scheduler_load_environment     gives the command the environment that a script gets from this scheduler
 #   tolvo_scheduler_export_variables     exports the variables that a script expects from this scheduler
 #   tolvo_scheduler_run_on_nodes RESTART HOST PORT
 #                                        runs the wrapper on every node, and ends all of them when one fails
 #   tolvo_scheduler_wait_for_nodes       runs in the launcher, after the command on the nodes has ended or was stopped
 #   tolvo_scheduler_report_stop          runs last, in a wrapper that received SIGTERM
+#   tolvo_scheduler_find_container_runtime
+#                                        succeeds if the scheduler can run images with tolvo_scheduler_wrap_in_container
+#   tolvo_scheduler_explain_container_failure
+#                                        runs after a command in an image has failed
 #
 #   tolvo_id                  the job's native id
 #   tolvo_node_name           the scheduler's name for this node
@@ -28,7 +32,7 @@ declare tolvo_dir tolvo_id tolvo_node_name tolvo_default_rank tolvo_new_process_
 # The file `task` sets these.
 declare tolvo_workdir tolvo_variables tolvo_special_variables tolvo_command
 declare tolvo_input tolvo_output tolvo_error tolvo_append tolvo_ranks tolvo_rendezvous
-declare tolvo_has_bundle tolvo_ports tolvo_conda tolvo_image tolvo_secrets
+declare tolvo_has_bundle tolvo_ports tolvo_conda tolvo_image tolvo_pyxis_image tolvo_secrets
 
 tolvo_exit_directory_unusable=96
 tolvo_exit_claim_taken=97
@@ -100,10 +104,21 @@ tolvo_run_command() {
     if [[ -n $tolvo_has_bundle && ! -d $tolvo_dir/work ]]; then
         tolvo_fail_setup environment "the upload could not be unpacked"
     fi
+    tolvo_scheduler_load_environment
     if [[ -n $tolvo_is_launcher ]]; then
         cd -- "$tolvo_dir" || exit
         tolvo_scheduler_run_on_nodes "$tolvo_restart" "$tolvo_host" "$tolvo_port"
         exit
+    fi
+
+    if [[ -n $TOLVO_LOGIN_WARNING ]]; then
+        printf 'tolvo: %s\n' "$TOLVO_LOGIN_WARNING" >&2
+        unset TOLVO_LOGIN_WARNING
+    fi
+    # The runtime is looked up now, because the job may set a PATH that is meant for its image.
+    if [[ -n $tolvo_pyxis_image ]] && tolvo_scheduler_find_container_runtime; then
+        # shellcheck disable=SC2034 # container.sh reads this variable.
+        tolvo_has_scheduler_runtime=yes
     fi
 
     if [[ -f $tolvo_dir/script ]]; then
@@ -133,7 +148,7 @@ tolvo_run_command() {
         # shellcheck source=/dev/null
         source "$tolvo_dir/secrets" || tolvo_fail_setup environment "the job's secrets could not be set"
     fi
-    [[ -z $tolvo_image ]] || tolvo_wrap_in_apptainer "${tolvo_variables[@]%%=*}" "${tolvo_secrets[@]}"
+    [[ -z $tolvo_image ]] || tolvo_wrap_in_container "${tolvo_variables[@]%%=*}" "${tolvo_secrets[@]}"
 
     # Variables that mean something to bash are set by `env`. The call of `nice` changes no priority. It only keeps
     # `env` from reading a program that has `=` in its name as one more variable.
@@ -150,7 +165,7 @@ tolvo_run_command() {
 
 # Step 1: take the claim.
 
-# The login scripts may have set options that would end the wrapper early.
+# The login scripts or BASH_ENV may have set options that would end the wrapper early.
 set +euC
 tolvo_scheduler_init
 
@@ -209,6 +224,12 @@ tolvo_base=$HOME
 if [[ -n $tolvo_has_bundle ]]; then
     tolvo_base=$tolvo_dir/work
     tolvo_unpack_upload
+elif [[ $tolvo_workdir == /* ]]; then
+    tolvo_base=/
+elif [[ $tolvo_workdir == . && ! -d $HOME ]]; then
+    # Some sites do not mount the homes on their compute nodes. The job then gets a directory as if it had an upload.
+    tolvo_base=$tolvo_dir/work
+    mkdir -p work
 fi
 tolvo_is_in_workdir=''
 if { cd -- "$tolvo_base" && cd -- "$tolvo_workdir"; } >/dev/null 2>&1; then
@@ -296,8 +317,8 @@ if [[ -n $tolvo_is_launcher ]]; then
     { cat messages && printf %s "$tolvo_final_message"; } | tolvo_write_log
 fi
 tolvo_find_last_segment
-if [[ -n $tolvo_image && -z $tolvo_is_launcher ]] && ((tolvo_code == 255)); then
-    tolvo_record_image_failure
+if [[ -n $tolvo_image && -z $tolvo_is_launcher ]] && ((tolvo_code)); then
+    tolvo_explain_container_failure "$tolvo_code"
 fi
 printf 'exit %(%s)T %s %s\n' -1 "$tolvo_code" "$tolvo_log_size" >>"$tolvo_status"
 

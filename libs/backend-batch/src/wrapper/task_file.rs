@@ -4,10 +4,12 @@ use tolvo_backend::Launch;
 use tolvo_formats::streams::{ArrayTask, PathPattern, PathSegment, Streams, path_safe};
 use tolvo_model::{
     AcceleratorKind, ClusterKind, Device, JobSpec, PortName, Program, Vendor, VolumeName,
-    volume::VolumeSource,
+    software::ImageFormat, volume::VolumeSource,
 };
 
-use super::quoting::quote;
+use super::{pyxis_image, quoting::quote};
+
+const NVIDIA_GPU_FLAG: &str = "--nv";
 
 /// Returns the contents of the file `task`, for a cluster of this `kind`.
 pub(crate) fn task_file(launch: &Launch, kind: ClusterKind) -> String {
@@ -122,12 +124,13 @@ impl TaskFile {
         if let Some(conda) = &spec.conda {
             self.set("conda", conda);
         }
+        self.set_flag("needs_terminal_environment", needs_terminal_environment(spec));
         self.set_list_unless_empty("modules", &spec.modules);
         self.set_list_unless_empty("secrets", &secret_names);
         self.set_list_unless_empty("ports", &port_variables);
     }
 
-    /// Adds the arguments for Apptainer, if the job has an image.
+    /// Adds the arguments for Apptainer and Pyxis, if the job has an image.
     fn add_container(&mut self, launch: &Launch) {
         let Some(image) = &launch.assignment.image else { return };
         let spec = &launch.job.spec;
@@ -144,11 +147,26 @@ impl TaskFile {
         let options: Vec<String> = [subcommand].into_iter().chain(gpu_flag).map(String::from).collect();
         self.set_list("image_options", &options);
 
+        if spec.pyxis_can_run_image() {
+            let is_squashfs = spec.image_format() == Some(ImageFormat::Squashfs);
+            let name = if is_squashfs { image.clone() } else { pyxis_image::from_registry_name(image) };
+            self.set("pyxis_image", &name);
+            self.set_flag("prefers_pyxis", is_squashfs);
+            self.set_flag("has_nvidia_gpu", gpu_flag == Some(NVIDIA_GPU_FLAG));
+        }
+
         let bind =
             |volume: HostVolume| format!("{}:{}", if volume.read_only { "ro" } else { "rw" }, volume.path);
         let binds: Vec<String> = host_volumes(launch).map(bind).collect();
         self.set_list_unless_empty("binds", &binds);
     }
+}
+
+/// Whether the job needs an interactive login even under a scheduler that would give it a plain one. Its script may ask
+/// for that with `qsub -V`, and tools such as conda are often set up only there.
+fn needs_terminal_environment(spec: &JobSpec) -> bool {
+    let uses_tools = !spec.modules.is_empty() || spec.conda.is_some() || spec.image.is_some();
+    uses_tools || spec.native.option(ClusterKind::Pbs, "export_all").is_some()
 }
 
 /// A volume that is a directory on the cluster's nodes.
@@ -171,7 +189,7 @@ fn host_volumes(launch: &Launch) -> impl Iterator<Item = HostVolume<'_>> {
 fn apptainer_gpu_flag(device: &Device) -> Option<&'static str> {
     match (device.kind, device.vendor) {
         (AcceleratorKind::Gpu, Some(Vendor::Amd)) => Some("--rocm"),
-        (AcceleratorKind::Gpu, Some(Vendor::Nvidia) | None) => Some("--nv"),
+        (AcceleratorKind::Gpu, Some(Vendor::Nvidia) | None) => Some(NVIDIA_GPU_FLAG),
         _ => None,
     }
 }

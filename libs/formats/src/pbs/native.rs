@@ -99,6 +99,7 @@ pub(super) fn value_error(name: &str, value: &OptionValue) -> Option<String> {
         Destination::Flag('c') if text == "wd" => {
             "`-cwd` is an option of Grid Engine; under PBS, write `-d .`"
         }
+        Destination::Wrapper if name == "export_all" && !is_switch => "takes no value; write `true`",
         Destination::Wrapper if name == "join" && !["oe", "eo", "n"].contains(&text.as_str()) => {
             "must be `oe`, `eo` or `n`"
         }

@@ -79,10 +79,7 @@ pub(super) const FLAGS: &[Flag] = &[
     with_value('T', Forwarded("prologue_name", Restricted)),
     with_value('u', Ignored("the job runs as the account that the grant names")),
     with_value('v', Field),
-    switch(
-        'V',
-        Ignored("the job gets a login environment on the cluster; pass variables of your own with --env"),
-    ),
+    switch('V', Stream("export_all")),
     with_value('w', Field),
     with_value('W', Field),
     switch('x', Ignored(NO_TERMINAL)),

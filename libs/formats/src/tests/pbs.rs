@@ -72,8 +72,8 @@ fn options_become_fields_or_native_options() {
     assert_eq!(spec_json["native"], json!({"pbs": {"depend": "afterok:1,afterany:2", "hold": true}}));
     assert!(spec_json["script"].as_str().unwrap().starts_with("#!/bin/csh\n"));
     assert_messages(
-        &warnings("  #PBS -m abej -V\n# PBS -N a\ntrue\n#PBS -N b"),
-        &["`-m j` is ignored", "`-V` is ignored", "line 2: ", "line 4: "],
+        &warnings("  #PBS -m abej -z\n# PBS -N a\ntrue\n#PBS -N b"),
+        &["`-m j` is ignored", "`-z` is ignored", "line 2: ", "line 4: "],
     );
 }
 

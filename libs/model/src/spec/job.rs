@@ -20,6 +20,7 @@ use crate::{
     hardware::AcceleratorRequest,
     names::{BundleId, PortName, ProfileName, SecretName, VolumeName},
     schedulers::ClusterKind,
+    software::ImageFormat,
 };
 
 /// A request to run a job. The gateway returns the spec in canonical form, which can be submitted again.
@@ -41,7 +42,8 @@ pub struct JobSpec {
     /// values instead of its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<ProfileName>,
-    /// A container image. On a batch cluster it runs under Apptainer, and may also be the path of a `.sif` file.
+    /// A container image. On a batch cluster it runs under Apptainer or Pyxis, and may also be the path of a `.sif` or
+    /// `.sqsh` file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// Environment modules to load, in order. A job with modules can run only on batch clusters.
@@ -148,8 +150,28 @@ impl JobSpec {
 
     /// Whether `image` is the path of a file, and not a reference to a registry.
     pub fn image_is_a_path(&self) -> bool {
-        let is_path = |image: &String| image.ends_with(".sif") || image.starts_with(['/', '.', '~']);
+        let is_path = |image: &String| {
+            image.ends_with(".sif") || has_squashfs_suffix(image) || image.starts_with(['/', '.', '~'])
+        };
         self.image.as_ref().is_some_and(|image| !image.contains("://") && is_path(image))
+    }
+
+    /// Returns `None` if the job has no image.
+    pub fn image_format(&self) -> Option<ImageFormat> {
+        let image = self.image.as_deref()?;
+        Some(if self.image_is_a_path() && has_squashfs_suffix(image) {
+            ImageFormat::Squashfs
+        } else if self.image_is_a_path() || image.trim_start_matches("docker://").contains("://") {
+            ImageFormat::Apptainer
+        } else {
+            ImageFormat::Registry
+        })
+    }
+
+    /// Whether the job has an image that Pyxis can run. Pyxis always needs a command, and cannot run the image's own.
+    pub fn pyxis_can_run_image(&self) -> bool {
+        let has_command = self.script.is_some() || !self.command.is_empty();
+        has_command && matches!(self.image_format(), Some(ImageFormat::Registry | ImageFormat::Squashfs))
     }
 
     /// Whether the job has an upload or outputs, so that files are transferred between it and the gateway.
@@ -174,4 +196,8 @@ fn with_unix_line_endings(text: &str) -> String {
             None => line.to_owned(),
         })
         .collect()
+}
+
+fn has_squashfs_suffix(image: &str) -> bool {
+    image.ends_with(".sqsh") || image.ends_with(".squashfs")
 }

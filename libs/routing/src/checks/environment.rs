@@ -1,7 +1,10 @@
 //! Checks what a job needs besides hardware: its image, software tools, volumes and namespace permissions.
 
 use tolvo_model::{
-    JobSpec, Reason, ReasonCode, identity::RunAs, pool::ImageSupport, software::NamespacePermission,
+    JobSpec, Reason, ReasonCode,
+    identity::RunAs,
+    pool::ImageSupport,
+    software::{ImageFormat, NamespacePermission, Software},
 };
 
 use crate::evaluation::TargetPool;
@@ -16,18 +19,35 @@ pub(super) fn resolve_image(
     target: &TargetPool,
 ) -> Result<Option<String>, Reason> {
     let default_image = match &target.pool.images {
-        // A batch scheduler knows nothing of images, so the job wrapper runs them with Apptainer.
-        ImageSupport::Unsupported if spec.image.is_some() && !target.software.apptainer => {
-            let message = "the pool cannot run a container image, because it has no Apptainer";
-            return Err(Reason::new(ReasonCode::Image, message));
+        // A batch scheduler knows nothing of images, so the job wrapper runs them with Apptainer or Pyxis.
+        ImageSupport::Unsupported => {
+            return match missing_runtime(spec, target.software) {
+                Some(message) => Err(Reason::new(ReasonCode::Image, message)),
+                None => Ok(spec.image.clone()),
+            };
         }
-        ImageSupport::Unsupported => return Ok(spec.image.clone()),
         ImageSupport::Required => None,
         ImageSupport::Default(image) => Some(image.as_str()),
     };
     resolve_pod_image(spec, script_bytes, default_image)
         .map(Some)
         .map_err(|message| Reason::new(ReasonCode::Image, message))
+}
+
+/// Says why a batch cluster with this software cannot run the job's image, if that is so.
+fn missing_runtime(spec: &JobSpec, software: &Software) -> Option<&'static str> {
+    let format = spec.image_format()?;
+    if software.apptainer || (software.pyxis && spec.pyxis_can_run_image()) {
+        None
+    } else if !software.pyxis {
+        Some("the pool cannot run a container image, because it has no Apptainer or Pyxis")
+    } else if format == ImageFormat::Apptainer {
+        Some(
+            "the pool has only Pyxis, which runs images from a registry and `.sqsh` files, and this image is for Apptainer",
+        )
+    } else {
+        Some("the pool has only Pyxis, which cannot run an image's own entrypoint; give the job a command")
+    }
 }
 
 /// Returns the image of the job's pod, or a message that says why the job cannot run as a pod.
@@ -37,8 +57,10 @@ fn resolve_pod_image(
     default_image: Option<&str>,
 ) -> Result<String, String> {
     let image = spec.image.as_deref().map(|image| image.trim_start_matches("docker://"));
-    if image.is_some_and(|image| spec.image_is_a_path() || image.contains("://")) {
-        return Err("the pool runs only images from a registry, and this image is for Apptainer".to_owned());
+    if spec.image_format().is_some_and(|format| format != ImageFormat::Registry) {
+        return Err(
+            "the pool runs only images from a registry, and this image is for Apptainer or Pyxis".to_owned()
+        );
     }
 
     let has_relative_workdir = spec.workdir.as_ref().is_some_and(|workdir| !workdir.starts_with('/'));

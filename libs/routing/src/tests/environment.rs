@@ -21,8 +21,12 @@ impl World {
             self.add_cluster(cluster, ClusterKind::Slurm, vec![dgx_pool("cpu", Value::Null, 1000)]);
         }
         let names = |names: &[&str]| Some(names.iter().map(ToString::to_string).collect());
-        self.inventory(cluster).software =
-            Software { modules: names(modules), conda: names(conda), apptainer: cluster == "dgx" };
+        self.inventory(cluster).software = Software {
+            modules: names(modules),
+            conda: names(conda),
+            apptainer: cluster == "dgx",
+            pyxis: false,
+        };
         self
     }
 
@@ -59,6 +63,20 @@ fn a_job_goes_where_its_software_is() {
         (json!({"image": "~/torch.sif"}), &["dgx"]),
     ] {
         assert_eq!(world.clusters_for(job.clone()).unwrap(), clusters, "{job}");
+    }
+}
+
+#[test]
+fn pyxis_runs_a_command_in_an_image_from_a_registry_or_a_squashfs_file() {
+    let mut world = World::new();
+    world.inventory("dgx").software.pyxis = true;
+
+    assert_eq!(world.clusters_for(json!({"image": "torch"})).unwrap(), ["dgx", "eks"]);
+    assert_eq!(world.clusters_for(json!({"image": "torch.sqsh"})).unwrap(), ["dgx"]);
+    assert_eq!(world.clusters_for(json!({"image": "torch", "command": []})).unwrap(), ["eks"]);
+    for image in ["~/torch.sif", "oras://registry/torch"] {
+        let refusal = world.clusters_for(json!({"image": image})).unwrap_err();
+        assert!(refusal.contains("has only Pyxis"), "{refusal}");
     }
 }
 

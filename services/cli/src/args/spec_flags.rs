@@ -51,7 +51,7 @@ pub(crate) struct SpecFlags {
     #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Files")]
     volume: Vec<String>,
 
-    /// A container image to run in, or on a batch cluster a .sif file
+    /// A container image to run in, or on a batch cluster a .sif or .sqsh file
     #[arg(long, help_heading = "Environment")]
     image: Option<String>,
     /// An environment module to load; may be repeated

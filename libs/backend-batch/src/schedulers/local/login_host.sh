@@ -257,3 +257,8 @@ scheduler_cancel() {
 scheduler_remove_files() {
     remove_from_queue "$1" && rm -f -- "$1"/{copy,waited}.[0-9]*
 }
+
+# scheduler_list_software SECONDS SCRIPT
+scheduler_list_software() {
+    timeout "$1" bash -lc "$2"
+}

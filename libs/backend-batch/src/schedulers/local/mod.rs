@@ -44,6 +44,7 @@ impl Scheduler for Local {
         SchedulerScripts {
             login_host: include_str!("login_host.sh"),
             wrapper_hooks: include_str!("wrapper_hooks.sh"),
+            submit_program: None,
         }
     }
 

@@ -13,6 +13,9 @@ tolvo_scheduler_count_restarts() {
     tolvo_count_recorded_starts
 }
 
+# The wrapper itself runs in a login shell.
+tolvo_scheduler_load_environment() { :; }
+
 tolvo_scheduler_export_variables() { :; }
 
 tolvo_scheduler_run_on_nodes() {
@@ -23,3 +26,7 @@ tolvo_scheduler_run_on_nodes() {
 tolvo_scheduler_wait_for_nodes() { :; }
 
 tolvo_scheduler_report_stop() { :; }
+
+tolvo_scheduler_find_container_runtime() { return 1; }
+
+tolvo_scheduler_explain_container_failure() { :; }

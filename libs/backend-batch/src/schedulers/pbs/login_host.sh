@@ -63,3 +63,8 @@ scheduler_cancel() {
 }
 
 scheduler_remove_files() { :; }
+
+# scheduler_list_software SECONDS SCRIPT
+scheduler_list_software() {
+    timeout "$1" bash --norc -c "$2"
+}

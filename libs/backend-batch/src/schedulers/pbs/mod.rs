@@ -51,7 +51,11 @@ impl Scheduler for Pbs {
     fn scripts(&self) -> SchedulerScripts {
         SchedulerScripts {
             login_host: include_str!("login_host.sh"),
-            wrapper_hooks: include_str!("wrapper_hooks.sh"),
+            wrapper_hooks: concat!(
+                include_str!("../../wrapper/login_environment.sh"),
+                include_str!("wrapper_hooks.sh")
+            ),
+            submit_program: Some("qsub"),
         }
     }
 

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034 # The wrapper reads the variables that these hooks set.
 # The parts of the job wrapper that are specific to Torque and OpenPBS. The wrapper's main.sh describes each hook.
 
-declare tolvo_dir tolvo_name tolvo_ranks
+declare tolvo_dir tolvo_name tolvo_ranks tolvo_needs_terminal_environment
 
 tolvo_scheduler_init() {
     tolvo_id=$PBS_JOBID
@@ -12,6 +12,19 @@ tolvo_scheduler_init() {
 
 tolvo_scheduler_count_restarts() {
     tolvo_count_recorded_starts
+}
+
+# PBS passes no environment on. It runs a script in the account's login shell, which is not interactive.
+tolvo_scheduler_load_environment() {
+    if [[ $0 == "$tolvo_dir/job" ]]; then
+        # The wrapper has taken that shell's place, and SHELL may name the wrapper.
+        SHELL=$(getent passwd "$(id -un)" | cut -d : -f 7)
+        [[ -x $SHELL ]] || SHELL=/bin/bash
+        export SHELL
+    elif [[ -z $tolvo_needs_terminal_environment ]]; then
+        return 0
+    fi
+    if [[ -n $tolvo_needs_terminal_environment ]]; then tolvo_load_environment terminal; else tolvo_load_environment login; fi
 }
 
 tolvo_scheduler_export_variables() {
@@ -26,7 +39,7 @@ tolvo_pbs_run_rank() {
     slots=$(wc -l <"$PBS_NODEFILE")
     # OpenPBS tells a task where the node file is on every node but the first.
     if (($1 == 0)); then env_prefix=(/usr/bin/env "PBS_NODEFILE=$PBS_NODEFILE"); fi
-    pbsdsh -n $(($1 * slots / tolvo_ranks)) -- "${env_prefix[@]}" /bin/bash -l "$tolvo_dir/job" node "$@" >&2
+    pbsdsh -n $(($1 * slots / tolvo_ranks)) -- "${env_prefix[@]}" /bin/bash "$tolvo_dir/job" node "$@" >&2
 
     # pbsdsh exits with 0 however its task has ended, so read the node's own record.
     tail -n 1 "status.$1" 2>/dev/null | grep -qE '^exit [0-9]+ 0 '
@@ -65,3 +78,7 @@ tolvo_scheduler_report_stop() {
     trap - TERM
     kill -TERM $$
 }
+
+tolvo_scheduler_find_container_runtime() { return 1; }
+
+tolvo_scheduler_explain_container_failure() { :; }

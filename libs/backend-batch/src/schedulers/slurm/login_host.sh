@@ -56,3 +56,9 @@ scheduler_cancel() {
 }
 
 scheduler_remove_files() { :; }
+
+# scheduler_list_software SECONDS SCRIPT
+# Pyxis adds its options to the help of `srun`. Jobs need --container-env, which it has had since release 0.15.
+scheduler_list_software() {
+    timeout "$1" bash --norc -c 'srun --help 2>/dev/null | grep -qe --container-env= && echo tolvo pyxis;'"$2"
+}

@@ -42,7 +42,8 @@ impl Scheduler for Slurm {
     fn scripts(&self) -> SchedulerScripts {
         SchedulerScripts {
             login_host: include_str!("login_host.sh"),
-            wrapper_hooks: include_str!("wrapper_hooks.sh"),
+            wrapper_hooks: concat!(include_str!("wrapper_hooks.sh"), include_str!("pyxis.sh")),
+            submit_program: Some("sbatch"),
         }
     }
 

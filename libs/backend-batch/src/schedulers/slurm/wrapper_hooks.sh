@@ -17,6 +17,9 @@ tolvo_scheduler_count_restarts() {
     tolvo_restart=${SLURM_RESTART_COUNT:-0}
 }
 
+# Slurm passes on the environment that `sbatch` was called in.
+tolvo_scheduler_load_environment() { :; }
+
 tolvo_scheduler_export_variables() {
     export SLURM_JOB_NAME=$tolvo_name SLURM_SUBMIT_DIR=$PWD
 }

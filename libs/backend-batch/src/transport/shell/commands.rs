@@ -1,8 +1,12 @@
 //! Maps each operation to the shell function that carries it out, and to that function's arguments.
 
-use crate::transport::{
-    interface::{FileSelection, LogPosition, SearchRoot},
-    operation::{NativeJobRef, Operation},
+use super::login::Environment;
+use crate::{
+    transport::{
+        interface::{FileSelection, LogPosition, SearchRoot},
+        operation::{NativeJobRef, Operation},
+    },
+    wrapper::MODULE_COMMAND_FUNCTION,
 };
 
 /// The time limit for listing software, in seconds. If the listing is cut off, what it has printed is still used.
@@ -34,7 +38,8 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
         Operation::FindMissingPrograms(programs) => followed_by(argv(["find_missing_programs"]), programs),
         Operation::CheckJobDirectory => argv(["check_root"]),
         Operation::DiscoverSoftware => {
-            argv(["timeout", SOFTWARE_TIMEOUT, "bash", "-lc", include_str!("software.sh")])
+            let script = [MODULE_COMMAND_FUNCTION, include_str!("software.sh")].concat();
+            argv(["scheduler_list_software", SOFTWARE_TIMEOUT, &script])
         }
         Operation::QueryScheduler(query) => followed_by(argv(["scheduler_query", query.name]), &query.format),
         Operation::ListJobs { arguments } => followed_by(argv(["scheduler_list"]), arguments),
@@ -71,26 +76,25 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
 }
 
 /// A scheduler's commands may need the login scripts. The operations that only read files are spared their cost.
-pub(super) fn needs_login_shell(operation: &Operation) -> bool {
+pub(super) fn environment_for(operation: &Operation) -> Environment {
     match operation {
+        // A job gets the environment that it is submitted from.
+        Operation::Submit { .. } | Operation::DiscoverSoftware => Environment::Terminal,
         Operation::FindMissingPrograms(_)
         | Operation::CheckJobDirectory
         | Operation::QueryScheduler(_)
         | Operation::ListJobs { .. }
         | Operation::CreateAttemptDirectories { .. }
-        | Operation::Submit { .. }
         | Operation::Cancel(_)
         | Operation::Withdraw(_)
         | Operation::Clean { .. }
-        | Operation::RemoveWorkDirectory(_) => true,
-        // This operation starts a login shell of its own, under a time limit.
-        Operation::DiscoverSoftware => false,
+        | Operation::RemoveWorkDirectory(_) => Environment::Login,
         Operation::CurrentTime
         | Operation::UserId(_)
         | Operation::ReadAttemptFiles(_)
         | Operation::HasBundle(_)
         | Operation::FindPort { .. }
-        | Operation::CheckWorkDirectory(_) => false,
+        | Operation::CheckWorkDirectory(_) => Environment::Plain,
     }
 }
 
@@ -117,7 +121,7 @@ pub(super) fn for_file_selection(selection: &FileSelection) -> Argv {
         SearchRoot::StartInUpload { attempt, workdir } => {
             argv(["select_in_start_directory", &format!("{attempt}/work"), workdir])
         }
-        SearchRoot::StartInHome { workdir } => argv(["select_in_start_directory", "", workdir]),
+        SearchRoot::StartInHome { attempt, workdir } => argv(["select_in_home", attempt.as_str(), workdir]),
     };
     command.push(selection.script.source().to_owned());
     followed_by(command, selection.script.arguments())

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The operations that Tolvo runs on a login host. One call is a script that consists of this file, the scheduler's
-# login_host.sh, and lines that each name a function and give it quoted arguments.
+# The operations that Tolvo runs on a login host. One call is a script that consists of job_directory.sh, this file,
+# the scheduler's login_host.sh, and lines that each name a function and give it quoted arguments.
 #
 # The scheduler's file must define:
 #
@@ -9,6 +9,8 @@
 #   scheduler_list ARGUMENT...          prints the status of Tolvo's jobs
 #   scheduler_cancel NAME [ID]          cancels every native job of the attempt
 #   scheduler_remove_files NAME         removes the files that the scheduler's own functions made for the attempt
+#   scheduler_list_software SECONDS SCRIPT
+#                                       runs software.sh in a shell that finds what a job would, for at most SECONDS
 #   scheduler_notice_pattern            an extended regular expression for lines that say why it ended a job
 #   scheduler_kill_message              the text of those lines that belong at the end of the job's log, or nothing
 #
@@ -37,14 +39,12 @@ exit_not_submitted=75
 # Schedulers and their cgroup plugins report a job that ran out of memory in these words.
 out_of_memory_pattern='exceeded (job |virtual )?memory|mem(sw)? limit exceeded|oom[-_]kill'
 
-# begin_call MARKER ROOT
-# ROOT is absolute, or relative to the home directory.
+# begin_call MARKER JOB_DIR
 begin_call() {
-    # The login scripts may have set options that would end this script early.
+    # BASH_ENV or SHELLOPTS may have set options that would end this script early.
     set +euC
     marker=$1
-    root=$2
-    [[ $root == /* ]] || root=$HOME/$root
+    resolve_root "$2"
 }
 
 # reply COMMAND...
@@ -54,12 +54,6 @@ reply() {
     printf '\n%s output\n' "$marker"
     { errors=$("$@" 2>&1 >&3 3>&-) && code=0 || code=$?; } 3>&1
     printf '\n%s errors\n%s\n%s exit %d\n' "$marker" "$errors" "$marker" "$code"
-}
-
-# Fails if the home directory is not mounted. That failure must not look like an attempt that has no files.
-enter_root() {
-    [[ -d $root ]] || (umask 077 && mkdir -p -- "$root")
-    cd -- "$root" || return
 }
 
 # Tests that `root` is writable, and prints the type of its file system.
@@ -94,7 +88,7 @@ check_expiry() {
 write_attempt_files() {
     local directory=$1 wrapper=$2 name=$3 task=$4 script=$5 secrets=$6 bundle=$7
 
-    printf '#!/bin/bash -l\ntolvo_dir=%q\n%s' "$root/$name" "$wrapper" >"$directory/job" || return
+    printf '#!/bin/bash\ntolvo_dir=%q\n%s' "$root/$name" "$wrapper" >"$directory/job" || return
     printf %s "$task" >"$directory/task" || return
     if [[ -n $script ]]; then
         printf %s "$script" >"$directory/script" || return

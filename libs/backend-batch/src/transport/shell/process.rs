@@ -20,9 +20,9 @@ pub(crate) trait Shell: Send + Sync {
     async fn check_login(&self, account: Account<'_>) -> Result<(), ClusterError>;
 
     /// Runs `script` to its end, within [`CALL_TIMEOUT`]. After an error, the script may still have run.
-    async fn run(&self, account: Account<'_>, mode: ShellMode, script: &str) -> Result<Output, ClusterError>;
+    async fn run(&self, account: Account<'_>, script: &str) -> Result<Output, ClusterError>;
 
-    /// Feeds `input` to a plain shell, and streams what it prints. The reader of the stream must set a timeout.
+    /// Feeds `input` to a shell, and streams what it prints. The reader of the stream must set a timeout.
     async fn stream(&self, account: Account<'_>, input: ByteStream) -> Result<ByteStream, ClusterError>;
 
     /// Opens a TCP connection from the machine on which the shell runs.
@@ -40,13 +40,6 @@ pub(crate) trait Shell: Send + Sync {
     fn unresponsive_accounts(&self) -> UnresponsiveAccounts;
 
     fn ssh_metrics(&self) -> Option<&dyn SshMetrics>;
-}
-
-/// Whether bash should read the account's login scripts.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ShellMode {
-    Login,
-    Plain,
 }
 
 /// Everything that a shell printed.

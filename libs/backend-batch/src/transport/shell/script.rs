@@ -4,6 +4,9 @@ use memchr::memmem;
 
 use crate::{transport::reply::Reply, wrapper::quote};
 
+/// The first line of every script. If `~/.bashrc` has replaced the shell that sshd started with zsh, it starts bash.
+const ENSURE_BASH: &str = "[ -n \"$BASH_VERSION\" ] || exec bash\n";
+
 /// Drops the lines of `source` that are comments. Functions are sent with every call, several times a second.
 pub(super) fn without_comments(source: &str) -> String {
     source.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect()
@@ -17,12 +20,17 @@ pub(super) struct Script {
 }
 
 impl Script {
-    /// `functions` must include `operations.sh`.
+    /// `functions` must include `job_directory.sh` and `operations.sh`.
     pub(super) fn new(functions: &str, job_dir: &str) -> Self {
         let marker = hex::encode(rand::random::<[u8; 16]>());
         let mut script = Self { body: format!("{functions}\n"), marker: marker.clone() };
         script.add_command(["begin_call", &marker, job_dir]);
         script
+    }
+
+    /// Adds commands that run before anything else.
+    pub(super) fn begin_with(&mut self, commands: &str) {
+        self.body.insert_str(0, commands);
     }
 
     /// Adds functions that only some calls need.
@@ -48,12 +56,12 @@ impl Script {
     /// Returns the text for bash's standard input. Commands get `/dev/null` as their input, so none can read the script.
     pub(super) fn text(&self) -> String {
         // Bash reads a script from a pipe with one system call for each byte, so let `cat` read it instead.
-        format!("eval \"$(exec cat)\"\n{} </dev/null\n", self.block())
+        format!("{ENSURE_BASH}eval \"$(exec cat)\"\n{} </dev/null\n", self.block())
     }
 
     /// Returns the text for commands that read the data that follows the script. Bash reads no further than the block.
     pub(super) fn text_followed_by_data(&self) -> String {
-        format!("{}\n", self.block())
+        format!("{ENSURE_BASH}{}\n", self.block())
     }
 
     /// The script is one block, so bash runs none of it if it was cut short on the way.

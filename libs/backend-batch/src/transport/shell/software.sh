@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Lists the container runtime, conda environments and modules that a job's login shell would find. Each line of the
+# Lists the container runtime, conda environments and modules that a job would find. Each line of the
 # list begins with `tolvo`, which sets it apart from the output of the login scripts.
 
 set +euC
@@ -17,6 +17,7 @@ for program in "$CONDA_EXE" "$MAMBA_EXE" conda mamba micromamba; do
     break
 done
 
+tolvo_define_module_command
 if declare -F module >/dev/null; then
     echo tolvo modules
     # Under Lmod, only `spider` shows the modules that need a compiler to be loaded first.

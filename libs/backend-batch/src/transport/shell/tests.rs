@@ -5,11 +5,14 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::script::{Script, without_comments};
+use super::{
+    SHARED_FUNCTIONS,
+    script::{Script, without_comments},
+};
 use crate::{testing::reply, transport::Reply};
 
 fn new_script() -> Script {
-    Script::new(&without_comments(include_str!("operations.sh")), "jobs")
+    Script::new(&without_comments(SHARED_FUNCTIONS), "jobs")
 }
 
 fn run_bash(input: &str) -> Vec<u8> {

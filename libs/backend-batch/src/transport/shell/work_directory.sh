@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Reads and cleans the working directory that Tolvo made for an attempt with an upload. A call includes this file after
-# operations.sh and upload_manifest.sh.
+# Reads and cleans the working directory that Tolvo made for an attempt with an upload, or on a node with no home. A call
+# includes this file after operations.sh and upload_manifest.sh.
 
 declare root
 
@@ -42,16 +42,25 @@ select_in_work_directory() {
 }
 
 # select_in_start_directory BASE WORKDIR SCRIPT ARGUMENT...
-# Runs SCRIPT in the directory where the job started, which is WORKDIR from BASE. BASE is relative to `root`, or is
-# empty for the home directory. If the job could not enter its directory, SCRIPT runs in an empty one.
+# Runs SCRIPT in the directory where the job started, which is WORKDIR from BASE. BASE is absolute or relative to `root`.
+# If the job could not enter its directory, SCRIPT runs in an empty one.
 select_in_start_directory() {
     local empty=$root/empty
     enter_root || exit
-    if ! { cd -- "${1:-$HOME}" && cd -- "$2"; } >/dev/null 2>&1; then
+    if ! { { [[ $2 == /* ]] || cd -- "$1"; } && cd -- "$2"; } >/dev/null 2>&1; then
         mkdir -p -- "$empty" || exit
         cd -- "$empty" || exit
     fi
     exec sh -c "$3" sh /dev/null "${@:4}"
+}
+
+# select_in_home NAME WORKDIR SCRIPT ARGUMENT...
+# A job that would start in the home gets a working directory instead if its node has no home.
+select_in_home() {
+    local base=$HOME
+    enter_root || exit
+    if [[ $2 == . ]] && has_work_directory "$1"; then base=$1/work; fi
+    select_in_start_directory "$base" "${@:2}"
 }
 
 # remove_unchanged_files NAME
@@ -78,8 +87,12 @@ remove_own_files() {
 # remove_directory_if_empty NAME
 # As long as the working directory is kept, so is the claim, which prevents a late copy from being submitted.
 remove_directory_if_empty() {
-    if [[ ! -e $1/work && ! -L $1/work ]]; then
-        rm -f -- "$1/claim" && rmdir -- "$1" 2>/dev/null
+    if [[ -e $1/work || -L $1/work ]] || ! rm -f -- "$1/claim"; then return 0; fi
+    if [[ -L $1 ]]; then
+        # See create_account_directory.
+        rmdir -- "../$1" 2>/dev/null && rm -f -- "$1"
+    else
+        rmdir -- "$1" 2>/dev/null
     fi
     return 0
 }

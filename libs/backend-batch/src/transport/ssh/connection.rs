@@ -21,7 +21,7 @@ use super::{
     remote_shell::RemoteShell,
     settings::SshSettings,
 };
-use crate::transport::{interface::Account, shell::ShellMode};
+use crate::transport::interface::Account;
 
 /// By default sshd allows ten channels on one connection, and frees a channel only a moment after it has closed.
 const MAX_CHANNELS: usize = 8;
@@ -102,12 +102,11 @@ impl AccountConnection {
     pub(super) async fn start_shell(
         &self,
         master: &Arc<ControlMaster>,
-        mode: ShellMode,
         input: ByteStream,
         stop_signal: Signal,
     ) -> Result<RemoteShell, CallError> {
         let started = match master.open_channel().await {
-            Ok(channel) => RemoteShell::start(channel, mode, input, stop_signal).await,
+            Ok(channel) => RemoteShell::start(channel, input, stop_signal).await,
             Err(cause) => Err(cause),
         };
         let cause = match started {

@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{connection::AccountConnection, error::CallError, hang::HungStep, message::Signal};
-use crate::transport::shell::{CALL_TIMEOUT, ShellMode, byte_stream};
+use crate::transport::shell::{CALL_TIMEOUT, byte_stream};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// By default, a login that hangs occupies one of sshd's ten places for logins for this long, even if the client leaves.
@@ -53,7 +53,7 @@ impl Prober {
         connection.forget_hung_login().await;
         let master = connection.master().await?;
         let input = byte_stream(self.script.clone());
-        let mut shell = connection.start_shell(&master, ShellMode::Login, input, Signal::Kill).await?;
+        let mut shell = connection.start_shell(&master, input, Signal::Kill).await?;
         if timeout(CALL_TIMEOUT, shell.read_to_end()).await.is_ok() {
             return Ok(());
         }

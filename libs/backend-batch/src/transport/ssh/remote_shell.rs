@@ -11,7 +11,11 @@ use super::{
     control_master::Channel,
     message::{ClientMessage, ServerMessage, Signal},
 };
-use crate::transport::shell::{MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output, ShellMode};
+use crate::transport::shell::{MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output};
+
+/// The account's own shell reads this command, and sh, csh and fish agree on it. The second part keeps that shell from
+/// replacing itself with bash, so that `login.sh` can read from it the environment that sshd has set.
+const COMMAND: &str = "bash && exit";
 
 /// A shell that runs on a channel. If it still runs when this value is dropped, it is sent `stop_signal`.
 ///
@@ -36,12 +40,7 @@ enum ProcessState {
 }
 
 impl RemoteShell {
-    pub(super) async fn start(
-        channel: Channel,
-        mode: ShellMode,
-        input: ByteStream,
-        stop_signal: Signal,
-    ) -> io::Result<Self> {
+    pub(super) async fn start(channel: Channel, input: ByteStream, stop_signal: Signal) -> io::Result<Self> {
         let mut shell = Self {
             channel,
             stop_signal,
@@ -51,11 +50,7 @@ impl RemoteShell {
             process: ProcessState::Running,
             is_closed: false,
         };
-        let command = match mode {
-            ShellMode::Login => "bash -l",
-            ShellMode::Plain => "bash",
-        };
-        shell.channel.send(ClientMessage::Exec(command)).await?;
+        shell.channel.send(ClientMessage::Exec(COMMAND)).await?;
         Ok(shell)
     }
 

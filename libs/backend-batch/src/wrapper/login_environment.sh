@@ -1,0 +1,163 @@
+# shellcheck shell=bash
+# Gives this process the environment that the account's login scripts set up. The login host uses it before it calls the
+# scheduler, and the wrapper uses it under a scheduler that passes no environment on to its jobs.
+#
+# The login scripts run in a child process, in the account's own shell. They may therefore be written for any shell, and
+# may print, read their input, fail or replace the shell without disturbing this one.
+
+# An interactive shell may wait for a user who is not there, so it is killed after this many seconds.
+tolvo_terminal_timeout=20
+
+# A command line that sh, csh and fish all read in the same way. It prints these fields, and ends each with a NUL: a
+# marker, its $0, its parent's program, the umask, the limits, each variable, and an empty field. With the $0 `input` it
+# then kills the shell, which would otherwise go on to run its logout scripts and to save its history.
+# shellcheck disable=SC2016 # The inner shell expands the parameters.
+printf -v tolvo_report_command "/bin/bash --norc -pc '%s; %s; %s'" \
+    'PATH=/usr/bin:/bin; printf "\0%s" tolvo-environment "$0" "$(readlink /proc/$PPID/exe)" "$(umask)" "$(ulimit -Sa)"' \
+    'printf "\0"; cat /proc/$$/environ; printf "\0"' \
+    '[[ $0 == argument ]] || kill -KILL $PPID'
+
+# Reads `NAME=VALUE` fields into `tolvo_entries`. Fails if the input ends before an empty field.
+tolvo_read_entries() {
+    local LC_ALL=C tolvo_entry
+    tolvo_entries=()
+    while IFS= read -rd '' tolvo_entry; do
+        [[ -n $tolvo_entry ]] || return 0
+        tolvo_entries+=("$tolvo_entry")
+    done
+    return 1
+}
+
+# Skips what the login scripts have printed, and reads the report. Fails if the shell has ended without one.
+tolvo_read_report() {
+    local LC_ALL=C tolvo_field
+    while IFS= read -rd '' tolvo_field && [[ $tolvo_field != tolvo-shell-ended ]]; do
+        [[ $tolvo_field == tolvo-environment ]] || continue
+        for tolvo_field in tolvo_command_source tolvo_reporting_shell tolvo_umask tolvo_limits; do
+            IFS= read -rd '' "${tolvo_field?}" || return
+        done
+        tolvo_read_entries
+        return
+    done
+    return 1
+}
+
+# Whether a variable describes one shell process, or would change how this one works.
+tolvo_is_shell_state() {
+    case $1 in
+        _ | PWD | OLDPWD | SHLVL | IFS | TMOUT | GLOBIGNORE | POSIXLY_CORRECT | SHELLOPTS | BASHOPTS | tolvo_*) ;;
+        *) return 1 ;;
+    esac
+}
+
+# tolvo_export_entries ENTRY...
+# Exports variables, and the functions that bash passes as variables, such as `module`.
+tolvo_export_entries() {
+    local tolvo_entry tolvo_key
+    for tolvo_entry; do
+        tolvo_key=${tolvo_entry%%=*}
+        if [[ $tolvo_key =~ ^BASH_FUNC_([[:alnum:]_:.-]+)(%%|\(\))$ ]]; then
+            tolvo_key=${BASH_REMATCH[1]}
+            eval "function $tolvo_key ${tolvo_entry#*=}" && export -f "${tolvo_key?}"
+        elif ! tolvo_is_shell_state "$tolvo_key"; then
+            export "${tolvo_entry?}"
+        fi
+    done
+}
+
+# Makes `tolvo_entries` the whole environment.
+tolvo_replace_environment() {
+    local tolvo_key tolvo_kept=" ${tolvo_entries[*]%%=*} "
+    for tolvo_key in $(compgen -e); do
+        [[ $tolvo_kept == *" $tolvo_key "* ]] || tolvo_is_shell_state "$tolvo_key" || unset -v "$tolvo_key"
+    done
+    tolvo_export_entries "${tolvo_entries[@]}"
+}
+
+# tolvo_set_limits TEXT
+# TEXT is the output of `ulimit -Sa`, whose lines end as in `(kbytes, -s) 8192`.
+tolvo_set_limits() {
+    local tolvo_letter
+    for tolvo_letter in c d f l m n s t u v; do
+        if [[ $1 =~ -$tolvo_letter\)\ ([[:alnum:]]+) ]]; then ulimit -S "-$tolvo_letter" "${BASH_REMATCH[1]}"; fi
+    done
+}
+
+# tolvo_import_from COMMAND...
+# Runs a shell, and takes over its variables, umask and limits. If the shell ends without a report, nothing changes.
+#
+# The shell also gets the report command on its input. A login script that replaces the shell discards its arguments,
+# and the new shell then reads the command from there.
+tolvo_import_from() {
+    local tolvo_umask tolvo_limits
+    tolvo_read_report < <(
+        cd || cd /
+        printf ' %s input\n' "$tolvo_report_command" | "$@"
+        # A process that a login script has left in the background may keep the pipe open.
+        printf '\0%s\0' tolvo-shell-ended
+    ) || return
+    tolvo_replace_environment
+    umask "$tolvo_umask"
+    tolvo_set_limits "$tolvo_limits"
+    return 0
+}
+
+# tolvo_import_from_login SHELL
+tolvo_import_from_login() {
+    case ${1##*/} in
+        *csh) tolvo_import_from "$1" -l ;;
+        *) tolvo_import_from "$1" -l -c "exec $tolvo_report_command argument" ;;
+    esac
+}
+
+# tolvo_import_from_terminal SHELL
+# The shell is interactive, but gets no terminal. With one, a login script could attach it to the user's tmux session.
+tolvo_import_from_terminal() {
+    local tolvo_command_source tolvo_reporting_shell tolvo_limit=(timeout -s KILL "$tolvo_terminal_timeout")
+    local tolvo_interactive=(-i -c "exec $tolvo_report_command argument")
+    case ${1##*/} in
+        # csh takes no other option beside -l. It sets `prompt`, which its scripts test, whenever it reads its input.
+        *csh) tolvo_import_from "${tolvo_limit[@]}" "$1" -l || return ;;
+        *) tolvo_import_from "${tolvo_limit[@]}" "$1" -l "${tolvo_interactive[@]}" || return ;;
+    esac
+
+    # A shell that a login script has started saw no terminal, and has skipped files such as ~/.zshrc. It is run again,
+    # and may itself be replaced.
+    for _ in 1 2; do
+        [[ $tolvo_command_source == input && ${tolvo_reporting_shell##*/} =~ ^(bash|zsh|fish|m?ksh) ]] || break
+        tolvo_import_from "${tolvo_limit[@]}" "$tolvo_reporting_shell" "${tolvo_interactive[@]}" || {
+            tolvo_warn_of_login "the interactive start-up files of ${tolvo_reporting_shell##*/}" "without them"
+            break
+        }
+    done
+}
+
+# tolvo_warn_of_login SCRIPTS CONSEQUENCE
+# The wrapper prints this variable at the top of the job's log.
+tolvo_warn_of_login() {
+    export TOLVO_LOGIN_WARNING="$1 ended the shell or did not finish, so the job runs $2"
+}
+
+# tolvo_load_environment login|terminal
+# Loads what a login shell of `SHELL` sets up. With `terminal` the shell is interactive, as when the user logs in.
+tolvo_load_environment() {
+    local tolvo_shell=${SHELL:-/bin/bash} tolvo_own_term=$TERM
+    local tolvo_command_source tolvo_reporting_shell
+
+    if [[ $1 == terminal ]]; then
+        # Start-up files often stop early on a dumb terminal. The job has no terminal, so it does not keep this value.
+        export TERM=xterm
+        tolvo_import_from_terminal "$tolvo_shell"
+        local tolvo_code=$?
+        TERM=$tolvo_own_term
+        export -n TERM
+        ((tolvo_code)) || return 0
+    fi
+
+    if ! tolvo_import_from_login "$tolvo_shell"; then
+        tolvo_import_from /bin/bash --norc -c "source /etc/profile; exec $tolvo_report_command argument"
+        tolvo_warn_of_login "your login scripts" "with the environment of /etc/profile"
+    elif [[ $1 == terminal ]]; then
+        tolvo_warn_of_login "in an interactive shell your login scripts" "with what they set in a non-interactive one"
+    fi
+} 2>/dev/null
