@@ -66,6 +66,8 @@ qsub() {
         S:*) shell=$OPTARG ;;
         o:*) output=$OPTARG ;;
         h:*) held=1 ;;
+        # Some sites wrap qsub in a script of their own, which explains a refusal on stdout.
+        A:spent) printf '%s\n' ----- 'The project has no hours left.' ----- && exit 1 ;;
         q:batch) ;;
         q:*) fail "$(by_dialect 172 170)" "$(by_dialect "qsub: submit error (Unknown queue MSG=requested queue not found)" "qsub: Unknown queue")" ;;
         l:walltime=*) seconds=$(awk -F'[=:]' '{ print $2 * 3600 + $3 * 60 + $4 }' <<<"$OPTARG") ;;

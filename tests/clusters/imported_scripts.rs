@@ -205,10 +205,10 @@ async fn a_script_behaves_as_under_sbatch() {
     );
 
     let refusal =
-        api.post_file("jobs", "#SBATCH -t5\n#SBATCH --exclusive\ntrue").await.problem(422, "cannot_run");
+        api.post_file("jobs", "#SBATCH -t5\n#SBATCH --reboot\ntrue").await.problem(422, "cannot_run");
     assert_eq!(
         refusal["errors"],
-        json!([{"field": "native.slurm.exclusive", "message": "dgx does not allow `exclusive`", "line": 2}])
+        json!([{"field": "native.slurm.reboot", "message": "dgx does not allow `reboot`", "line": 2}])
     );
 }
 

@@ -60,6 +60,14 @@ impl Login {
         )
     }
 
+    /// Returns the arguments with which a job was submitted to this login's stand-in server.
+    pub fn submit_arguments(&self, native_id: &str) -> String {
+        let job = bed("pbs").join(self.user.trim_start_matches("pbs-")).join("jobs").join(native_id);
+        fs::read_to_string(job.join("submit_args"))
+            .or_else(|_| fs::read_to_string(job.join("Submit_arguments")))
+            .unwrap()
+    }
+
     /// Runs `command` in a login shell. Returns its exit code, stdout and stderr, without any login banner.
     pub async fn run(&self, command: &str) -> (i32, String, String) {
         let script = format!("echo BEGIN; echo BEGIN >&2; {command}").replace('\'', r"'\''");

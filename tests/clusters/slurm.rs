@@ -232,8 +232,8 @@ async fn a_job_that_slurm_refuses_or_would_never_start_is_rejected_with_slurms_m
     }
     assert!(!admin("squeue -h -t pending -o %j").await.contains(&too_long));
 
-    let exclusive = shell_with("true", json!({"native": {"slurm": {"exclusive": true}}}));
-    api.post_job(&exclusive).await.problem(422, "cannot_run");
+    let reboot = shell_with("true", json!({"native": {"slurm": {"reboot": true}}}));
+    api.post_job(&reboot).await.problem(422, "cannot_run");
 }
 
 #[tokio::test]

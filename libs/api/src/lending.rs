@@ -68,6 +68,9 @@ pub struct OfferedPool {
     pub scheduler_defaults: SchedulerDefaults,
     /// Whether the scheduler uses this pool for a job that names no queue.
     pub is_default: bool,
+    /// Whether the pool's queue has other types of device too, which a request without a type could get.
+    #[serde(default)]
+    pub has_mixed_devices: bool,
     /// The number of accelerators that the jobs in the pool's queue request.
     pub waiting_devices: u32,
     pub rate: Option<Rate>,

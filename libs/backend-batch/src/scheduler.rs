@@ -8,7 +8,10 @@ use tolvo_model::{
     observation::SubmitOutcome, pool::Pool, record::Attempt,
 };
 
-use crate::transport::{Reply, SchedulerQuery, SchedulerScripts};
+use crate::{
+    refusal::UserLimit,
+    transport::{Reply, SchedulerQuery, SchedulerScripts},
+};
 
 /// Everything that differs between schedulers. No method does I/O: each builds arguments or parses a reply.
 pub(crate) trait Scheduler: Send + Sync {
@@ -32,6 +35,9 @@ pub(crate) trait Scheduler: Send + Sync {
     fn directives(&self, options: &[String]) -> Vec<String>;
 
     fn parse_submit_reply(&self, reply: &Reply) -> SubmitOutcome;
+
+    /// If the message of a passing refusal names a limit on one user's jobs, returns which jobs count towards it.
+    fn user_limit(&self, refusal: &str) -> Option<UserLimit>;
 
     /// The arguments for each of the calls of `scheduler_list` that together list the native jobs of `attempts`. The
     /// lists must include the ended jobs that the scheduler still remembers.

@@ -74,6 +74,7 @@ fn borrowed_pool(offered: &OfferedPool, cluster: &OfferedCluster, account: &Peer
         address: PoolAddress {
             queue: pool.queue,
             peer: Some(Box::new(peer_address)),
+            has_mixed_devices: offered.has_mixed_devices,
             ..PoolAddress::default()
         },
         accelerator: pool.accelerator,

@@ -23,7 +23,34 @@ use crate::{
 pub(crate) fn spec_for_lender(launch: &Launch) -> Option<JobSpec> {
     let address = launch.assignment.address.peer.as_ref()?;
     let env = launch.task_variables().map(|(name, value)| (name.to_owned(), value)).collect();
-    Some(JobSpec { env, ..launch.job.spec.for_a_lender(address) })
+    let mut spec = JobSpec { env, ..launch.job.spec.for_a_lender(address) };
+
+    // The borrower has counted the job with this many nodes, so the lender must not choose another number.
+    spec.fix_layout(launch.assignment.granted.nodes);
+    if spec.is_imported_script() && launch.assignment.address.has_mixed_devices {
+        settle_device_type(&mut spec, launch);
+    }
+    Some(spec)
+}
+
+/// Tells the lender whether a script that names no type of device may get any type that its queue has.
+fn settle_device_type(spec: &mut JobSpec, launch: &Launch) {
+    let assignment = &launch.assignment;
+    let Some(request) = spec.resources.accelerator.as_mut().filter(|request| request.is_untyped()) else {
+        return;
+    };
+    let Some(granted) = &assignment.granted.accelerator else { return };
+
+    // Routing has removed these from the granted device if the scheduler may choose.
+    request.model.clone_from(&granted.device.model);
+    request.mig = granted.device.mig;
+    if request.is_untyped()
+        && launch.job.spec.placement.pools.is_empty()
+        && assignment.address.queue.is_some()
+    {
+        spec.placement.pools.clear();
+        spec.placement.queue.clone_from(&assignment.address.queue);
+    }
 }
 
 impl PeerCluster {

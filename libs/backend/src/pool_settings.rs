@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU32};
 
 use serde::Deserialize;
 use tolvo_model::{
+    OptionValue,
     hardware::{Accelerator, AcceleratorKind, Device, MigProfile, Model, Vendor},
     pool::{ImageSupport, Pool},
     units::{ByteSize, Cpus, Quantity, Timespan},
@@ -23,6 +24,12 @@ pub struct PoolSettings {
     pub default_time: Option<Timespan>,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// Options that every job in the pool gets.
+    #[serde(default)]
+    pub options: BTreeMap<String, OptionValue>,
+    /// Options that are never sent for a job in the pool.
+    #[serde(default)]
+    pub omit: Vec<String>,
     pub default_image: Option<String>,
     pub queue: Option<String>,
     pub resource: Option<String>,

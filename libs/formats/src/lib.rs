@@ -7,7 +7,7 @@
 //! 3. One directory for each scheduler: [`slurm`], [`pbs`] and [`kubernetes`]. Each has one table of its options,
 //!    which decides how a file is read, what a cluster can allow, and what is passed to the scheduler.
 //! 4. `registry`, which maps a kind of cluster to its directory.
-//! 5. The entry points: [`native`], [`read_spec`], [`Import`] and [`workflow`].
+//! 5. The entry points: [`native`], [`site_options`], [`read_spec`], [`Import`] and [`workflow`].
 
 mod batch_format;
 mod field_lines;
@@ -21,6 +21,7 @@ mod registry;
 mod retarget;
 mod script;
 mod setting;
+pub mod site_options;
 pub mod slurm;
 mod spec;
 pub mod streams;

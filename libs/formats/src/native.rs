@@ -6,7 +6,7 @@ use crate::{
     batch_format::BatchFormat,
     kubernetes,
     registry::{self, NativeFormat},
-    setting::{Permission, RequiredSetting},
+    setting::{Permission, RequiredSetting, SITE_RESOURCES},
 };
 
 const MAX_OPTIONS: usize = 100;
@@ -15,16 +15,21 @@ const MAX_VALUE_BYTES: usize = 1024;
 
 /// Lists the settings that a cluster of this kind allows unless its configuration denies them.
 pub fn allowed_by_default(kind: ClusterKind) -> Vec<&'static str> {
+    settings_with(kind, Permission::Allowed)
+}
+
+/// Lists the further settings that such a cluster allows to a job that runs under its owner's own account.
+pub fn allowed_for_own_accounts(kind: ClusterKind) -> Vec<&'static str> {
+    settings_with(kind, Permission::OwnAccount)
+}
+
+fn settings_with(kind: ClusterKind, wanted: Permission) -> Vec<&'static str> {
     let settings = match registry::native_format(kind) {
         NativeFormat::Batch(format) => (format.settings)(),
         NativeFormat::Pod => kubernetes::SETTINGS.to_vec(),
         NativeFormat::Unsupported(_) => Vec::new(),
     };
-    settings
-        .into_iter()
-        .filter(|(_, permission)| *permission == Permission::Allowed)
-        .map(|(name, _)| name)
-        .collect()
+    settings.into_iter().filter(|(_, permission)| *permission == wanted).map(|(name, _)| name).collect()
 }
 
 /// Says why no cluster of this kind can allow `setting`, if that is so.
@@ -50,7 +55,8 @@ pub fn required_settings(spec: &JobSpec, kind: ClusterKind) -> Vec<RequiredSetti
 fn required_batch_settings(spec: &JobSpec, kind: ClusterKind, format: &BatchFormat) -> Vec<RequiredSetting> {
     let mut required = Vec::new();
     for (name, value) in spec.native.options(kind).into_iter().flatten() {
-        if (format.is_resource_form)(name) && *value == OptionValue::ON {
+        let is_form = (format.is_resource_form)(name) && *value == OptionValue::ON;
+        if is_form || format.layout_options.contains(&name.as_str()) {
             continue;
         }
         let (setting, permission) = (format.setting_for)(name, value);
@@ -58,6 +64,11 @@ fn required_batch_settings(spec: &JobSpec, kind: ClusterKind, format: &BatchForm
             setting: setting.to_owned(),
             field: format!("native.{kind}.{name}"),
             is_droppable: permission == Permission::Droppable,
+            own_account_entry: match permission {
+                Permission::OwnAccount => Some(setting.to_owned()),
+                Permission::SiteResource => Some(SITE_RESOURCES.to_owned()),
+                Permission::Allowed | Permission::Restricted | Permission::Droppable => None,
+            },
         });
     }
     required
@@ -66,6 +77,7 @@ fn required_batch_settings(spec: &JobSpec, kind: ClusterKind, format: &BatchForm
 /// Returns the errors in the `native` section that do not depend on where the job runs.
 pub fn check(spec: &JobSpec) -> Vec<FieldError> {
     let mut errors = kubernetes::validate(spec);
+    errors.extend(spec.layout_errors());
     for kind in ClusterKind::ALL.iter().copied() {
         if let Some(name) = kind.descriptor().single_node_option
             && spec.resources.nodes() > 1
@@ -90,6 +102,7 @@ fn check_options(kind: ClusterKind, format: &BatchFormat, options: &Options) -> 
     }
     options
         .iter()
+        .filter(|(name, _)| !format.layout_options.contains(&name.as_str()))
         .filter_map(|(name, value)| {
             let message = option_error(format, name, value)?;
             Some(FieldError::new(format!("native.{kind}.{name}"), message))
@@ -97,7 +110,7 @@ fn check_options(kind: ClusterKind, format: &BatchFormat, options: &Options) -> 
         .collect()
 }
 
-fn option_error(format: &BatchFormat, name: &str, value: &OptionValue) -> Option<String> {
+pub(crate) fn option_error(format: &BatchFormat, name: &str, value: &OptionValue) -> Option<String> {
     if *value == OptionValue::Switch(false) {
         return Some(
             "`false` would send nothing; leave the option out, or name its opposite, such as `no-requeue`"
@@ -112,11 +125,13 @@ fn option_error(format: &BatchFormat, name: &str, value: &OptionValue) -> Option
 }
 
 fn option_name_error(format: &BatchFormat, name: &str) -> Option<String> {
+    spelling_error(name).or_else(|| (format.name_error)(name))
+}
+
+/// Says why `name` cannot be the name of any option, if that is so.
+pub(crate) fn spelling_error(name: &str) -> Option<String> {
     let is_well_formed = (1..=MAX_NAME_BYTES).contains(&name.len())
         && !name.starts_with('-')
         && name.chars().all(|character| character.is_ascii_alphanumeric() || "-_".contains(character));
-    if !is_well_formed {
-        return Some("write the option's long name without dashes in front".to_owned());
-    }
-    (format.name_error)(name)
+    (!is_well_formed).then(|| "write the option's long name without dashes in front".to_owned())
 }

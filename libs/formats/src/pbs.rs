@@ -8,6 +8,8 @@ mod resources;
 mod streams;
 mod values;
 
+use tolvo_model::spec::layout_options;
+
 pub use self::{
     native::{Destination, destination, directive},
     values::{is_gpu_type_resource, size},
@@ -21,5 +23,11 @@ pub(crate) const FORMAT: BatchFormat = BatchFormat {
     name_error: native::name_error,
     value_error: native::value_error,
     is_resource_form: |_| false,
+    layout_options: &[layout_options::PROCESSORS],
+    site_forms: &[],
+    opposites: &[],
+    misspelt_option: native::misspelt_option,
+    omit_error: native::omit_error,
+    is_stream: |name| destination(name) == Destination::Wrapper,
     streams: streams::streams,
 };

@@ -6,7 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use tolvo_model::{ClusterKind, ClusterName, Native, Placement, WarningCode::NotPortable};
+use tolvo_model::{
+    ClusterKind, ClusterName, Native, Placement,
+    WarningCode::NotPortable,
+    spec::layout_options::{NODES, PROCESSORS, TASKS},
+};
 
 use crate::{parsed_job::ParsedJob, registry, text::numbered_lines};
 
@@ -92,6 +96,17 @@ fn remove_scheduler_settings(parsed: &mut ParsedJob, origin: ClusterKind) {
         parsed.warn(line, NotPortable, format_args!("the node property `{label}` does not carry over"));
     }
 
+    if let Some(total) = parsed.spec.total_tasks() {
+        let resources = &parsed.spec.resources;
+        let message = format!(
+            "only {origin} chooses where the script's {total} tasks go; the job asks for `nodes: {}` with \
+             `tasks_per_node: {}`",
+            resources.nodes(),
+            resources.tasks_per_node()
+        );
+        parsed.warn(parsed.lines.of("resources.tasks_per_node"), NotPortable, message);
+    }
+
     let native = std::mem::take(&mut parsed.spec.native);
     for setting in lost_settings(&native, origin) {
         let line = parsed.lines.of(&format!("native.{origin}.{setting}"));
@@ -112,7 +127,8 @@ fn lost_settings(native: &Native, origin: ClusterKind) -> Vec<String> {
     let mut settings = Vec::new();
     for (name, value) in section.as_object().into_iter().flatten() {
         // These settings only record how a resource was written, and the resource itself carries over.
-        if name == "unlimited" || (value.is_boolean() && is_resource_form(name)) {
+        let is_task_layout = matches!(name.as_str(), NODES | TASKS | PROCESSORS);
+        if name == "unlimited" || is_task_layout || (value.is_boolean() && is_resource_form(name)) {
             continue;
         }
         match value {

@@ -3,6 +3,7 @@
 mod directives;
 mod fields;
 mod header;
+mod own_record;
 mod unsupported;
 mod values;
 mod words;
@@ -13,6 +14,7 @@ pub(crate) use self::{
         MAIL_ADDRESS_IS_FIXED, UNSUPPORTED_MAIL_EVENT, add_notifications, export_variable, warn_of_variables,
     },
     header::{detect_scheduler, first_command},
+    own_record::{RecordQuery, warn_of_own_record},
     values::{invalid_value, not_an_option, parse_count, split_list, split_name_and_value},
     words::render_directive,
 };

@@ -1,5 +1,6 @@
 //! Tests that read whole files through [`Import`], and their helpers.
 
+mod layouts;
 mod limits;
 mod manifests;
 mod native;

@@ -14,6 +14,7 @@ use crate::{
     peer::LentCluster,
     pool::{Basis, NodeCapacity, Pool, RemainingQuota},
     schedulers::ClusterKind,
+    site_options::SiteOptions,
     software::{NamespacePermission, Software},
     units::{Cpus, Timespan},
     usage::Rates,
@@ -28,8 +29,15 @@ pub struct ClusterPolicy {
     pub kind: ClusterKind,
     pub description: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// The native settings that jobs may use.
+    /// The native settings that every job may use.
     pub allowed: AllowList,
+    /// The further settings that a job may use if it runs under its owner's own Unix account.
+    pub allowed_for_own_accounts: AllowList,
+    /// The settings that no job may use, even if a pattern or a group in the other two lists covers them.
+    pub denied: AllowList,
+    pub site_options: SiteOptions,
+    /// The site options of single pools, which outrank those of the cluster.
+    pub pool_options: BTreeMap<PoolName, SiteOptions>,
     /// Among pools that are otherwise equally good, routing prefers the cluster with the highest weight.
     pub weight: u32,
     /// The longest time for which a job whose MIG slice is busy is kept out of the cluster's queue.
@@ -49,6 +57,10 @@ impl ClusterPolicy {
             description: None,
             labels: BTreeMap::new(),
             allowed: AllowList::default(),
+            allowed_for_own_accounts: AllowList::default(),
+            denied: AllowList::default(),
+            site_options: SiteOptions::default(),
+            pool_options: BTreeMap::new(),
             weight: defaults.weight,
             hold_limit: defaults.hold_limit,
             array_window: defaults.array_window,

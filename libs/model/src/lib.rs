@@ -31,6 +31,7 @@ pub mod pool;
 pub mod record;
 pub mod schedulers;
 pub mod secret;
+pub mod site_options;
 pub mod size_limits;
 pub mod software;
 pub mod spec;

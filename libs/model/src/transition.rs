@@ -9,6 +9,7 @@ mod change;
 mod dependencies;
 mod kept_files;
 mod recovery;
+mod resends;
 mod retry;
 mod task;
 #[cfg(test)]

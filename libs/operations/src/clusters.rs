@@ -33,14 +33,14 @@ impl Scope {
         let views = remaining.by_ref().take(limit).filter_map(|(name, grant)| {
             let policy = self.operations.policy.clusters.get(name)?;
             let status = statuses.get(name).unwrap_or(&unknown_status);
-            Some(cluster_view(
-                name,
-                policy,
-                grant,
-                status,
-                self.unresponsive_accounts(grant, status),
-                &ledger,
-            ))
+            let mut view =
+                cluster_view(name, policy, grant, status, self.unresponsive_accounts(grant, status), &ledger);
+            if grant.gives_own_account(self.caller.person()) {
+                view.allowed.extend(policy.allowed_for_own_accounts.entries().map(String::from));
+                view.allowed.sort();
+                view.allowed.dedup();
+            }
+            Some(view)
         });
         let items = views.collect();
         Ok(ClusterPage { items, next_cursor: remaining.next().map(|(name, _)| name.to_string()) })

@@ -83,15 +83,27 @@ pub(crate) fn match_device_type(request: &AcceleratorRequest, target: &TargetPoo
     TypeMatch::Mismatch(Reason::new(ReasonCode::Model, message))
 }
 
-/// Whether the script accepts any type of device. Naming a pool counts as naming that pool's type.
-fn accepts_any_type(spec: &JobSpec, target: &TargetPool) -> bool {
-    let is_untyped = spec.resources.accelerator.as_ref().is_some_and(AcceleratorRequest::is_untyped);
-    is_untyped && is_native_script(spec, target) && spec.placement.pools.is_empty()
+/// Whether the job is a script that asks for devices without naming their type.
+fn is_untyped_script(spec: &JobSpec, target: &TargetPool) -> bool {
+    is_native_script(spec, target)
+        && spec.resources.accelerator.as_ref().is_some_and(AcceleratorRequest::is_untyped)
 }
 
-/// Whether a request without a type could get devices that the project's grant does not open.
-fn grant_requires_type(target: &TargetPool) -> bool {
-    target.grant.pools.is_some() && target.pool.address.has_mixed_devices
+/// Says why a request without a type must get the pool's type all the same, if it must. That is possible only where the
+/// scheduler has other types to choose from.
+fn why_type_is_required(spec: &JobSpec, target: &TargetPool) -> Option<String> {
+    let TargetPool { cluster, pool, .. } = target;
+    if !pool.address.has_mixed_devices {
+        return None;
+    }
+    if target.grant.pools.is_some() {
+        return Some(format!("the project's grant lists its pools on {cluster}"));
+    }
+
+    // A pool that has its queue's name stands for the queue. A lender's names come after prefixes.
+    let stands_for_queue = pool.name.as_str().rsplit(':').next() == pool.address.queue.as_deref();
+    (!spec.placement.pools.is_empty() && !stands_for_queue)
+        .then(|| format!("only the type leads to the pool {}", pool.name))
 }
 
 /// Returns what to request from the scheduler in order to reach the pool.
@@ -105,7 +117,7 @@ pub(crate) fn pool_address(spec: &JobSpec, target: &TargetPool, granted: &mut Al
     labels.extend(type_name.map(|name| (name, "true".to_owned())));
 
     let typed = &target.pool.address;
-    let may_omit_type = accepts_any_type(spec, target) && !grant_requires_type(target);
+    let may_omit_type = is_untyped_script(spec, target) && why_type_is_required(spec, target).is_none();
     let Some(accelerator) = granted.accelerator.as_mut().filter(|_| may_omit_type) else {
         return typed.narrowed_to(&labels);
     };
@@ -114,7 +126,9 @@ pub(crate) fn pool_address(spec: &JobSpec, target: &TargetPool, granted: &mut Al
     let untyped = typed.without_device_type();
     let resource_kind = untyped.resource.as_deref().and_then(slurm::accelerator_kind);
     let needs_type_for_kind = resource_kind.is_some_and(|kind| kind != accelerator.device.kind);
-    if untyped == *typed || needs_type_for_kind {
+    // The address of a borrowed pool never has a type, because the lender adds that.
+    let has_no_type_to_omit = untyped == *typed && target.lent.is_none();
+    if has_no_type_to_omit || needs_type_for_kind {
         return typed.narrowed_to(&labels);
     }
 
@@ -156,10 +170,11 @@ pub(crate) fn warnings(spec: &JobSpec, target: &TargetPool) -> Vec<Warning> {
             format!("{cluster} has no device type `{type_name}`; the job gets {device} in {}", pool.name);
         warn("resources.accelerator", message);
     }
-    if accepts_any_type(spec, target) && grant_requires_type(target) {
+    if is_untyped_script(spec, target)
+        && let Some(reason) = why_type_is_required(spec, target)
+    {
         let message = format!(
-            "the script names no device type, and the project's grant lists its pools on {cluster}; \
-             the job asks for one pool's type, such as {device}"
+            "the script names no device type, and {reason}; the job asks for one pool's type, such as {device}"
         );
         warn("resources.accelerator", message);
     }

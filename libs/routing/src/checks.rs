@@ -73,6 +73,8 @@ pub(crate) fn evaluate<'a>(
         ranks: spec.ranks(),
         granted,
         left_out: permit.omitted_fields,
+        // `site_options::evaluate` sets these.
+        site_options: Default::default(),
         // The router sets this once it knows how many pools fit.
         may_move: false,
     };

@@ -8,8 +8,12 @@ use tolvo_model::{
     policy::{Grant, Project},
     pool::Pool,
     record::Assignment,
+    site_options::SiteOptions,
     software::Software,
 };
+
+/// The native option that names the account to bill.
+pub(crate) const ACCOUNT_OPTION: &str = "account";
 
 /// A pool that a project is granted, with everything that is needed to check a job against it.
 ///
@@ -32,6 +36,23 @@ pub(crate) struct TargetPool<'a> {
 }
 
 impl<'a> TargetPool<'a> {
+    /// Combines the site options of the cluster, the pool and the grant. Each outranks those before it.
+    pub(crate) fn site_options(&self) -> SiteOptions {
+        // The settings of the pool that is named for a queue also apply to the queue's other pools.
+        let of_queue =
+            self.pool.address.queue.as_deref().and_then(|queue| self.policy.pool_options.get(queue));
+        let of_pool = self.policy.pool_options.get(&self.pool.name);
+
+        let mut combined = self.policy.site_options.clone();
+        for level in [of_queue, of_pool, Some(&self.grant.site_options)].into_iter().flatten() {
+            combined.override_with(level);
+        }
+        if self.grant.billed_account().is_some() {
+            combined.options.remove(ACCOUNT_OPTION);
+        }
+        combined
+    }
+
     /// Returns the lender's name for the pool's cluster, if the pool is borrowed.
     pub(crate) fn lent_cluster_name(&self) -> Option<&'a ClusterName> {
         self.pool.address.peer.as_ref().map(|address| &address.cluster)

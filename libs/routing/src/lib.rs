@@ -23,6 +23,7 @@ mod ranking;
 mod refusal;
 mod router;
 mod schedulers;
+mod site_options;
 mod site_pin;
 mod software;
 #[cfg(test)]

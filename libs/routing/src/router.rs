@@ -13,11 +13,12 @@ use tolvo_model::{
 
 use crate::{
     batch_script,
-    checks::{self, accelerator, placement},
+    checks::{accelerator, placement},
     evaluation::{Evaluation, TargetPool},
     ledger::Ledger,
     ranking::{self, Fit, LocalPreference},
     refusal::{NoFit, NoPoolFits, UnseenClusters},
+    site_options,
     site_pin::{self, SitePin},
     software, warnings,
 };
@@ -182,7 +183,7 @@ impl<'a> Router<'a> {
         let vendor = accelerator::required_vendor(spec, &targets);
         let mut evaluations: Vec<Evaluation> = targets
             .into_iter()
-            .map(|target| checks::evaluate(spec, script_bytes, user, vendor, target))
+            .map(|target| site_options::evaluate(spec, script_bytes, user, vendor, target))
             .collect();
 
         batch_script::prefer_default_queue(spec, &mut evaluations);

@@ -7,7 +7,7 @@ use crate::{
     batch_script,
     checks::permission,
     evaluation::{Evaluation, TargetPool},
-    schedulers, software,
+    schedulers, site_options, software,
 };
 
 /// Returns all the warnings about the evaluated pool. There are none if the job does not fit it.
@@ -16,6 +16,7 @@ pub(crate) fn collect(spec: &JobSpec, evaluation: &Evaluation) -> Vec<Warning> {
     let target = &evaluation.target;
 
     let mut warnings = omitted_settings(spec, target, assignment);
+    warnings.extend(site_options::warnings(spec, target, assignment));
     warnings.extend(relative_workdir(spec, target));
     warnings.extend(omitted_requeue_option(spec));
     warnings.extend(cpus_rounded_up(spec, target, assignment));

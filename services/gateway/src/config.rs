@@ -12,6 +12,7 @@ mod reader;
 mod schema;
 mod sections;
 mod services;
+mod site_options;
 #[cfg(test)]
 mod tests;
 

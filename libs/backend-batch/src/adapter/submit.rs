@@ -6,6 +6,7 @@ use tolvo_backend::{ClusterError, Launch, open_bundle};
 use tolvo_files::Bundle;
 use tolvo_model::{
     BundleId, Timestamp, WaitReason,
+    identity::RunAs,
     observation::{SubmitError, SubmitOutcome},
 };
 
@@ -14,7 +15,8 @@ use super::{
     cluster::BatchCluster,
 };
 use crate::{
-    transport::{Account, AttemptInput, Operation, Reply},
+    refusal::UserLimit,
+    transport::{Account, AttemptInput, Operation, Reply, SchedulerQuery},
     wrapper,
 };
 
@@ -47,10 +49,7 @@ impl BatchCluster {
 
         let attempts = launches.iter().map(|launch| self.attempt_input(launch)).collect();
         let mut operations = vec![Operation::CreateAttemptDirectories { attempts, expires_at }];
-        for launch in &launches {
-            let options = self.scheduler.submit_options(launch);
-            operations.push(Operation::Submit { attempt: launch.name.clone(), options, expires_at });
-        }
+        operations.extend(launches.iter().map(|launch| self.submit_operation(launch, expires_at)));
 
         let mut replies = match self.transport.run(account, &operations).await {
             Ok(replies) => replies.into_iter(),
@@ -63,7 +62,98 @@ impl BatchCluster {
             let upload_error = launch.bundle.as_ref().and_then(|bundle| upload_errors.get(&bundle.id));
             deliveries.push(self.delivery(&submit_reply, &create_reply, upload_error));
         }
+        self.find_lasting_limits(account, &launches, &mut deliveries, expires_at).await;
         deliveries
+    }
+
+    fn submit_operation(&self, launch: &Launch, expires_at: Timestamp) -> Operation {
+        Operation::Submit {
+            attempt: launch.name.clone(),
+            options: self.scheduler.submit_options(launch),
+            expires_at,
+        }
+    }
+
+    /// Turns a passing refusal into a lasting one if it names a limit on the user's jobs although the user has none.
+    /// Sites set such a limit to 0 for an account whose allocation is spent, and no job's end will lift it.
+    async fn find_lasting_limits(
+        &self,
+        account: Account<'_>,
+        launches: &[&Launch],
+        outcomes: &mut [SubmitOutcome],
+        expires_at: Timestamp,
+    ) {
+        let suspects = self.limited_without_jobs(account, launches, outcomes).await;
+        if suspects.is_empty() {
+            return;
+        }
+
+        // The user's last job may have ended just after the refusal, so only a second refusal is proof.
+        let operations: Vec<_> =
+            suspects.iter().map(|index| self.submit_operation(launches[*index], expires_at)).collect();
+        let replies = self.transport.run(account, &operations).await;
+        for (position, index) in suspects.iter().enumerate() {
+            outcomes[*index] = match &replies {
+                Ok(replies) => {
+                    let reply = replies.get(position).cloned().unwrap_or_default();
+                    self.delivery(&reply, &reply, None)
+                }
+                Err(error) => SubmitOutcome::Unknown(error.clone().into_message()),
+            };
+        }
+
+        for index in self.limited_without_jobs(account, launches, outcomes).await {
+            if let SubmitOutcome::NotTaken(SubmitError::Later(waiting)) = &outcomes[index]
+                && suspects.contains(&index)
+            {
+                let message = format!(
+                    "{}; the user has no job that counts towards this limit, so waiting would not help: the \
+                     account's allocation may be spent, or the job may need another account",
+                    waiting.message
+                );
+                outcomes[index] = SubmitOutcome::NotTaken(SubmitError::Refused(message));
+            }
+        }
+    }
+
+    /// Returns the positions of the launches that a limit on the user's jobs has refused, although no job counts towards
+    /// it. It asks the scheduler at most once.
+    async fn limited_without_jobs(
+        &self,
+        account: Account<'_>,
+        launches: &[&Launch],
+        outcomes: &[SubmitOutcome],
+    ) -> Vec<usize> {
+        let limit_of = |outcome: &SubmitOutcome| match outcome {
+            SubmitOutcome::NotTaken(SubmitError::Later(waiting)) => {
+                self.scheduler.user_limit(&waiting.message)
+            }
+            _ => None,
+        };
+        let limits: Vec<(usize, UserLimit)> = outcomes
+            .iter()
+            .enumerate()
+            .filter_map(|(index, outcome)| Some((index, limit_of(outcome)?)))
+            .collect();
+        if limits.is_empty() {
+            return Vec::new();
+        }
+
+        // The reply has a line for each of the user's jobs. Under Slurm, the line is the job's account.
+        let query = Operation::QueryScheduler(SchedulerQuery::new("own-jobs"));
+        let reply = self.transport.run_one(account, query).await;
+        let Some(reply) = reply.ok().filter(|reply| reply.exit_code == 0) else { return Vec::new() };
+        let own_jobs = reply.text();
+
+        let has_counted_job = |launch: &Launch, limit: UserLimit| match (limit, &launch.assignment.access) {
+            (UserLimit::JobsOfAccount, RunAs::Unix { account: Some(billed), .. }) => {
+                own_jobs.lines().any(|line| line.trim().eq_ignore_ascii_case(billed))
+            }
+            _ => !own_jobs.is_empty(),
+        };
+        let without_jobs =
+            limits.into_iter().filter(|(index, limit)| !has_counted_job(launches[*index], *limit));
+        without_jobs.map(|(index, _)| index).collect()
     }
 
     fn attempt_input(&self, launch: &Launch) -> AttemptInput {

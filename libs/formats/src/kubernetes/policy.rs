@@ -106,7 +106,12 @@ struct Requirements(Vec<RequiredSetting>);
 impl Requirements {
     fn add(&mut self, setting: &str, path: &str) {
         let is_droppable = SETTINGS.contains(&(setting, Droppable));
-        self.0.push(RequiredSetting { setting: setting.to_owned(), field: native_field(path), is_droppable });
+        self.0.push(RequiredSetting {
+            setting: setting.to_owned(),
+            field: native_field(path),
+            is_droppable,
+            own_account_entry: None,
+        });
     }
 
     fn add_if(&mut self, condition: bool, setting: &str, path: &str) {

@@ -1,9 +1,15 @@
 //! Validates the options under `native.pbs`, and says where each goes on the command line of `qsub`.
 
-use tolvo_model::{ClusterKind, OptionValue};
+use tolvo_model::{ClusterKind, OptionValue, validation::is_typo_of};
 
-use super::options::{self, ALLOWED_RESOURCES, ATTRIBUTES, FLAGS, Flag, Handling, RESERVED_RESOURCES};
-use crate::{parsed_job::ParsedJob, script, setting::Permission};
+use super::options::{
+    self, ALLOWED_RESOURCES, ATTRIBUTES, FLAGS, Flag, Handling, RESERVED_RESOURCES, UNCOUNTED_RESOURCES,
+};
+use crate::{
+    parsed_job::ParsedJob,
+    script,
+    setting::{Permission, SITE_RESOURCES},
+};
 
 /// A resource whose name has this prefix goes inside the `select` chunk or the `nodes` specification.
 pub(super) const CHUNK_PREFIX: &str = "chunk-";
@@ -55,19 +61,63 @@ pub(super) fn settings() -> impl Iterator<Item = (&'static str, Permission)> {
         Handling::Stream(name) => Some((name, Permission::Allowed)),
         _ => None,
     });
-    flags.chain(ATTRIBUTES).chain(ALLOWED_RESOURCES.map(|name| (name, Permission::Allowed)))
+    let resources = ALLOWED_RESOURCES.map(|name| (name, Permission::Allowed));
+    flags.chain(ATTRIBUTES).chain(resources).chain([(SITE_RESOURCES, Permission::OwnAccount)])
 }
 
 /// Returns the entry of the allow list that an option with this value needs.
 pub(super) fn setting_for<'a>(name: &'a str, value: &OptionValue) -> (&'a str, Permission) {
-    let name = if name == "place" && value.to_string().contains("excl") { "exclusive" } else { name };
-    settings().find(|(setting, _)| *setting == name).unwrap_or((name, Permission::Restricted))
+    let name = if name == "place" && value.to_string().to_ascii_lowercase().contains("excl") {
+        "exclusive"
+    } else {
+        name
+    };
+    if let Some(known) = settings().find(|(setting, _)| *setting == name) {
+        return known;
+    }
+
+    // OpenPBS ignores the case of a resource's name, so `Place` must not pass as a resource of the site.
+    let resource = name.strip_prefix(CHUNK_PREFIX).unwrap_or(name).to_ascii_lowercase();
+    let is_respelt = resource != name && resource == "place";
+    let is_sites_own = !is_respelt && !UNCOUNTED_RESOURCES.contains(&resource.as_str());
+    (name, if is_sites_own { Permission::SiteResource } else { Permission::Restricted })
+}
+
+/// Whether PBS itself defines a resource or an option with this name.
+pub(super) fn is_standard(name: &str) -> bool {
+    RESERVED_RESOURCES.contains(&name) || settings().any(|(setting, _)| setting == name)
+}
+
+/// Returns the standard name that `name` differs from by one letter. Short names are not compared, because a site's own
+/// resource could easily be that close to one.
+pub(super) fn misspelt_option(name: &str) -> Option<&'static str> {
+    const COMPARED_BYTES: std::ops::Range<usize> = 6..32;
+
+    if is_standard(name) || !COMPARED_BYTES.contains(&name.len()) {
+        return None;
+    }
+    settings()
+        .map(|(setting, _)| setting)
+        .chain(RESERVED_RESOURCES)
+        .find(|standard| is_typo_of(name, standard))
+}
+
+pub(super) fn omit_error(name: &str) -> Option<String> {
+    const FOREIGN_NAMES: [(&str, &str); 3] =
+        [("memory", "mem"), ("time", "walltime"), ("partition", "queue")];
+
+    if matches!(name, "nodes" | "procs" | "rerunnable") || destination(name) == Destination::Wrapper {
+        return Some(format!("Tolvo needs `{name}` to run and follow a job"));
+    }
+    let foreign_name = FOREIGN_NAMES.into_iter().find(|(foreign, _)| *foreign == name).map(|(_, own)| own);
+    let intended = foreign_name.or_else(|| misspelt_option(name))?;
+    Some(format!("Tolvo sends no such option; did you mean `{intended}`?"))
 }
 
 /// Says why no cluster can allow the option, if that is so.
 pub(super) fn name_error(name: &str) -> Option<String> {
     let resource = name.strip_prefix(CHUNK_PREFIX).unwrap_or(name).to_ascii_lowercase();
-    let is_reserved = RESERVED_RESOURCES.contains(&resource.as_str());
+    let is_reserved = RESERVED_RESOURCES.contains(&resource.as_str()) || name == "queue";
     is_reserved.then(|| format!("`{name}` would override what Tolvo itself passes to qsub"))
 }
 

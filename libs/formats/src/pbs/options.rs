@@ -3,7 +3,7 @@
 use self::Handling::{Field, Forwarded, Ignored, Rejected, Stream};
 use crate::{
     script::MAIL_ADDRESS_IS_FIXED,
-    setting::Permission::{self, Allowed, Droppable, Restricted},
+    setting::Permission::{self, Allowed, Droppable, OwnAccount, Restricted},
 };
 
 /// An option of `qsub`.
@@ -66,7 +66,7 @@ pub(super) const FLAGS: &[Flag] = &[
     with_value('L', Field),
     with_value('m', Field),
     with_value('M', Ignored(MAIL_ADDRESS_IS_FIXED)),
-    switch('n', Forwarded("exclusive", Restricted)),
+    switch('n', Forwarded("exclusive", OwnAccount)),
     with_value('N', Field),
     with_value('o', Stream("output")),
     with_value('p', Forwarded("priority", Allowed)),
@@ -100,7 +100,7 @@ pub(super) const ATTRIBUTES: [(&str, Permission); 9] = [
     ("x", Restricted),
 ];
 
-/// Resources that only limit the job or choose among nodes. A cluster must allow any other explicitly.
+/// Resources that only limit the job or choose among nodes, so that every job may use them.
 pub(super) const ALLOWED_RESOURCES: [&str; 20] = [
     "arch",
     "chunk-arch",
@@ -137,6 +137,29 @@ pub(super) const RESERVED_RESOURCES: [&str; 11] = [
     "procs",
     "select",
     "walltime",
+];
+
+/// Resources of PBS, Moab and Cray systems that get a job more nodes, CPUs or devices than Tolvo would count.
+pub(super) const UNCOUNTED_RESOURCES: [&str; 19] = [
+    "gres",
+    "mics",
+    "mppdepth",
+    "mppnodes",
+    "mppnppn",
+    "mppwidth",
+    "naccelerators",
+    "naccesspolicy",
+    "nchunk",
+    "neednodes",
+    "nfpgas",
+    "nmics",
+    "nodect",
+    "ppn",
+    "procct",
+    "procs_bitmap",
+    "size",
+    "tpn",
+    "trl",
 ];
 
 pub(super) fn by_letter(letter: char) -> Option<&'static Flag> {

@@ -3,7 +3,7 @@
 use tolvo_model::{ArraySpec, ClusterKind, Occasion, OptionValue};
 
 use super::{
-    native::{Destination, destination, set_native},
+    native::{Destination, destination, is_standard, set_native},
     options::{self, Flag, Handling},
     resources::{self, ResourceList, ResourceValue},
     streams,
@@ -11,6 +11,15 @@ use super::{
 use crate::{
     parsed_job::ParsedJob,
     script::{self, Directive},
+};
+
+const RECORD_QUERY: script::RecordQuery = script::RecordQuery {
+    command: "qstat",
+    fields: &[
+        ("Output_Path", "build the file's name as `-o` does, from `$PBS_JOBID` and the like"),
+        ("Error_Path", "build the file's name as `-e` does, from `$PBS_JOBID` and the like"),
+        ("Job_Name", "use `$PBS_JOBNAME`"),
+    ],
 };
 
 pub(super) fn read(text: &str) -> ParsedJob {
@@ -35,6 +44,7 @@ pub(super) fn read(text: &str) -> ParsedJob {
     }
 
     resources::read(resource_list, &mut parsed);
+    script::warn_of_own_record(text, &RECORD_QUERY, &mut parsed);
     // `max_run_subjobs` alone does not make an array.
     parsed.spec.array.take_if(|array| array.indices.is_none());
     parsed
@@ -106,6 +116,9 @@ fn collect_resources(list: &str, line: u32, resource_list: &mut ResourceList, pa
     for item in script::split_list(list) {
         if let Some((name, value)) = item.split_once('=') {
             resource_list.insert(name.to_owned(), ResourceValue { line, text: value.to_owned() });
+        } else if item.starts_with(char::is_alphabetic) && !is_standard(&item) && !item.contains(':') {
+            // A site's boolean resource may be written without its value.
+            resource_list.insert(item, ResourceValue { line, text: "true".to_owned() });
         } else {
             parsed.error(
                 line,

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tolvo_model::{AcceleratorKind, AcceleratorRequest, ByteSize, Cpus, Device, validation::is_typo_of};
+use tolvo_model::{
+    AcceleratorKind, AcceleratorRequest, ByteSize, Cpus, Device, OptionValue,
+    spec::layout_options::PROCESSORS, validation::is_typo_of,
+};
 
 use super::{
     native::{CHUNK_PREFIX, Destination, destination, set_native},
@@ -21,6 +24,10 @@ const NODE_REQUEST_KEYS: [(&str, RequestSyntax); 3] = [
     (TASK_REQUEST_KEY, RequestSyntax::Tasks),
 ];
 
+/// With any of these keys, the processors of `procs` cannot spread over whatever number of nodes they need.
+const NODE_FIXING_KEYS: [&str; 8] =
+    ["select", "nodes", TASK_REQUEST_KEY, "host", "ncpus", "mpiprocs", "gpus", "ngpus"];
+
 /// The resources of a script, by name. If a resource is repeated, the last one counts.
 pub(super) type ResourceList = BTreeMap<String, ResourceValue>;
 
@@ -32,6 +39,8 @@ pub(super) struct ResourceValue {
 pub(super) fn read(mut resources: ResourceList, parsed: &mut ParsedJob) {
     let has_select = resources.contains_key("select");
     let has_job_memory = resources.contains_key("mem");
+    let fixes_nodes = NODE_FIXING_KEYS.iter().any(|key| resources.contains_key(*key));
+    let spreading_line = resources.get(PROCESSORS).filter(|_| !fixes_nodes).map(|processors| processors.line);
     let mut request = take_node_request(&mut resources, parsed).unwrap_or_else(|| NodeRequest::with_count(1));
 
     // `pmem` is the memory of each process, so it is applied after every resource that counts processes.
@@ -51,6 +60,9 @@ pub(super) fn read(mut resources: ResourceList, parsed: &mut ParsedJob) {
         }
     }
 
+    if let (Some(line), Some(total @ 2..)) = (spreading_line, request.tasks) {
+        set_native(parsed, line, PROCESSORS, OptionValue::Number(total.into()));
+    }
     set_spec_fields(request, parsed);
 }
 
@@ -126,12 +138,6 @@ fn apply_job_resource(
         }
         "procs" | "mpiprocs" => {
             request.tasks = Some(per_node(script::parse_count(text)?)?);
-            if name == "procs" && nodes == 1 && request.tasks > Some(1) {
-                parsed.warn_changed(
-                    line,
-                    format_args!("`-l procs={text}` goes on one node, since the script gives no `nodes`"),
-                );
-            }
             "tasks_per_node"
         }
         "ngpus" => {
@@ -154,6 +160,10 @@ fn apply_job_resource(
 /// Stores a resource that has no field in the spec under `native`, or warns that it is ignored.
 fn apply_other_resource(name: &str, text: &str, line: u32, parsed: &mut ParsedJob) {
     let option = option_name(name);
+    // At the sites that define `wd`, it starts the job in its submit directory, where Tolvo starts every script.
+    if name == "wd" && text.eq_ignore_ascii_case("true") {
+        return;
+    }
     if name == "min_walltime" {
         parsed.warn_ignored(line, option, "the job always asks for its maximum time");
     } else if matches!(destination(name), Destination::Resource | Destination::Host) {

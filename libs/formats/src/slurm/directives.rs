@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use tolvo_model::{ClusterKind, OptionValue};
+use tolvo_model::{ClusterKind, OptionValue, WarningCode};
 
 use super::options::{self, Argument, Handling, OptionDefinition};
 use crate::{
     parsed_job::ParsedJob,
     script::{self, Directive},
 };
+
+const STRAY_EQUALS_SIGN: &str = "has a stray `=`; write `--option=value` with no spaces, or `-o value`";
 
 /// An option as it appears in a script. It is displayed as its long name, such as `--time`.
 pub(super) struct ScriptOption {
@@ -42,9 +44,7 @@ impl ScriptOption {
 
     /// Stores this option under `native.slurm`.
     pub(super) fn set_native(&self, parsed: &mut ParsedJob, value: OptionValue) {
-        let name = self.definition.name;
-        parsed.lines.insert(format!("native.slurm.{name}"), self.line);
-        parsed.spec.native.slurm.get_or_insert_default().insert(name.to_owned(), value);
+        set_native(parsed, self.line, self.definition.name, value);
     }
 }
 
@@ -69,8 +69,15 @@ impl SyntaxError {
 pub(super) fn read(text: &str, parsed: &mut ParsedJob) -> ScriptOptions {
     let mut options = ScriptOptions::new();
     for Directive { line, words } in script::read_directives(text, ClusterKind::Slurm, parsed) {
-        let mut words = words.into_iter();
+        let mut words = words.into_iter().peekable();
         while let Some(word) = words.next() {
+            if let Some((name, attached)) = plugin_option(&word) {
+                // Only the plugin knows whether its option takes a value, but nothing else could follow without a dash.
+                let value =
+                    attached.map(String::from).or_else(|| words.next_if(|next| !next.starts_with('-')));
+                add_plugin_option(name, value.as_deref(), line, parsed);
+                continue;
+            }
             match parse_word(&word, &mut words, line) {
                 Ok(found) => {
                     for option in found {
@@ -86,6 +93,38 @@ pub(super) fn read(text: &str, parsed: &mut ParsedJob) -> ScriptOptions {
         }
     }
     options
+}
+
+/// Returns the name and the attached value of a long option that `sbatch` itself does not have.
+fn plugin_option(word: &str) -> Option<(&str, Option<&str>)> {
+    let (name, attached) = script::split_name_and_value(word.strip_prefix("--")?);
+    let is_plugin_name =
+        name.starts_with(char::is_alphanumeric) && matches!(options::resolve_long_name(name), Ok(None));
+    is_plugin_name.then_some((name, attached))
+}
+
+fn add_plugin_option(name: &str, value: Option<&str>, line: u32, parsed: &mut ParsedJob) {
+    let option = format!("--{name}");
+    if value == Some("") {
+        return parsed.warn_ignored(line, option, "its value is empty");
+    }
+    if value.is_some_and(|value| value.starts_with('=')) {
+        return parsed.error(line, option, STRAY_EQUALS_SIGN);
+    }
+
+    let message = format!(
+        "`{option}` is read as an option of a site's plugin, which the cluster must allow{}",
+        options::suggestion(name, "--")
+    );
+    parsed.warn(line, WarningCode::NotPortable, message);
+    script::warn_of_variables(parsed, line, &option, value.unwrap_or_default());
+    set_native(parsed, line, name, value.map_or(OptionValue::ON, OptionValue::from));
+}
+
+/// Stores an option of a script under `native.slurm`.
+pub(super) fn set_native(parsed: &mut ParsedJob, line: u32, name: &str, value: OptionValue) {
+    parsed.lines.insert(format!("native.slurm.{name}"), line);
+    parsed.spec.native.slurm.get_or_insert_default().insert(name.to_owned(), value);
 }
 
 fn insert(options: &mut ScriptOptions, option: ScriptOption, parsed: &mut ParsedJob) {
@@ -112,6 +151,7 @@ fn parse_word(
     if let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) {
         let (name, attached) = script::split_name_and_value(long);
         let definition = options::resolve_long_name(name)
+            .and_then(|found| found.ok_or_else(|| "sbatch has no such option".to_owned()))
             .map_err(|message| SyntaxError::new(format!("--{name}"), message))?;
         let value = take_value(definition, attached, following)?;
         return Ok(vec![ScriptOption { definition, value, line }]);
@@ -161,9 +201,7 @@ fn take_value(
         Argument::NoValue if attached.is_some() => error("takes no value"),
         Argument::NoValue | Argument::Optional => Ok(attached),
         Argument::Required => match attached.or_else(|| following.next()) {
-            Some(value) if value.starts_with('=') => {
-                error("has a stray `=`; write `--option=value` with no spaces, or `-o value`")
-            }
+            Some(value) if value.starts_with('=') => error(STRAY_EQUALS_SIGN),
             Some(value) if may_be_empty || !value.is_empty() => Ok(Some(value)),
             _ => error("needs a value"),
         },

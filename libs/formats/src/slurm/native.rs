@@ -1,12 +1,36 @@
 //! Validates the options under `native.slurm`, and turns them into arguments for `sbatch`.
 
-use tolvo_model::{ByteSize, ClusterKind, JobSpec, OptionValue};
+use tolvo_model::{
+    ByteSize, ClusterKind, JobSpec, OptionValue,
+    spec::layout_options::{GPUS, NODES, TASKS},
+};
 
 use super::{
     options::{self, Argument, Handling},
     values,
 };
-use crate::script;
+use crate::{script, setting::Permission};
+
+/// These GRES are shares of an accelerator, or accelerators of a kind that Tolvo does not count.
+const UNCOUNTED_DEVICES: [&str; 7] = ["dcu", "ipu", "mic", "mps", "npu", "shard", "tpu"];
+
+/// Returns the permission that an option with this value needs.
+pub(super) fn permission(name: &str, value: &OptionValue) -> Permission {
+    let text = value.to_string().to_ascii_lowercase();
+    let is_uncounted_device = |gres: &str| {
+        values::strip_gres_prefix(gres.trim())
+            .split([':', '='])
+            .next()
+            .is_some_and(|gres_name| UNCOUNTED_DEVICES.contains(&gres_name) || gres_name.ends_with("gpu"))
+    };
+
+    match name {
+        // This scope takes all the nodes of a topology segment, and Tolvo cannot know how many those are.
+        "exclusive" if text.starts_with("topo") => Permission::Restricted,
+        "gres" if text.split(',').any(is_uncounted_device) => Permission::Restricted,
+        _ => options::permission(name),
+    }
+}
 
 /// Says what is wrong with the value of an option, if anything. The value of an unknown option is not checked.
 pub(super) fn value_error(name: &str, value: &OptionValue) -> Option<String> {
@@ -49,7 +73,7 @@ pub fn arguments(name: &str, value: &OptionValue) -> Vec<String> {
     let handling = options::by_name(name).map(|definition| definition.handling);
     match (handling, value) {
         (Some(Handling::Stream), _) | (Some(Handling::ResourceForm), OptionValue::Switch(_)) => Vec::new(),
-        _ if matches!(name, "account" | "gres") => Vec::new(),
+        _ if matches!(name, "account" | "gres" | NODES | TASKS | GPUS) => Vec::new(),
         (Some(_), OptionValue::Switch(_)) => vec![format!("--{name}")],
         // An unknown option belongs to a plugin, and may need a value after all. It then consumes the redundant
         // `--parsable` instead of an argument that matters.

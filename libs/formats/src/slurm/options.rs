@@ -46,6 +46,7 @@ pub(super) enum Handling {
 }
 
 const ALLOWED: Handling = Forwarded(Permission::Allowed);
+const OWN_ACCOUNT: Handling = Forwarded(Permission::OwnAccount);
 const RESTRICTED: Handling = Forwarded(Permission::Restricted);
 const DROPPABLE: Handling = Forwarded(Permission::Droppable);
 const RUNS_NOTHING: Handling =
@@ -90,7 +91,7 @@ const OPTIONS: &[OptionDefinition] = &[
     option("distribution", Some('m'), Required, ALLOWED),
     option("error", Some('e'), Required, Stream),
     option("exclude", Some('x'), Required, ALLOWED),
-    option("exclusive", None, Optional, RESTRICTED),
+    option("exclusive", None, Optional, OWN_ACCOUNT),
     option("export", None, Required, Field),
     option("export-file", None, Required, Ignored("give variables with --env")),
     option("external", None, NoValue, RESTRICTED),
@@ -113,7 +114,7 @@ const OPTIONS: &[OptionDefinition] = &[
     option("input", Some('i'), Required, Stream),
     option("job-name", Some('J'), Required, Field),
     option("kill-on-invalid-dep", None, Required, ALLOWED),
-    option("licenses", Some('L'), Required, RESTRICTED),
+    option("licenses", Some('L'), Required, OWN_ACCOUNT),
     option("mail-type", None, Required, Field),
     option("mail-user", None, Required, Ignored(MAIL_ADDRESS_IS_FIXED)),
     option("mcs-label", None, Required, RESTRICTED),
@@ -151,7 +152,7 @@ const OPTIONS: &[OptionDefinition] = &[
     option("quiet", Some('Q'), NoValue, Ignored("it only changes what sbatch prints")),
     option("reboot", None, NoValue, RESTRICTED),
     option("requeue", None, Optional, ALLOWED),
-    option("reservation", None, Required, RESTRICTED),
+    option("reservation", None, Required, OWN_ACCOUNT),
     option("resources", None, Required, RESTRICTED),
     option("resv-ports", None, Optional, RESTRICTED),
     option("runtime", None, Required, RESTRICTED),
@@ -210,7 +211,7 @@ const PLUGIN_OPTIONS: &[OptionDefinition] = &[
 /// Resource options that are also settings, because a spec cannot express all of their values: a GRES that is not
 /// an accelerator, `--mem=0`, and memory for each CPU of a whole node.
 const RESOURCE_SETTINGS: [(&str, Permission); 3] =
-    [("gres", Permission::Restricted), ("mem", Permission::Allowed), ("mem-per-cpu", Permission::Allowed)];
+    [("gres", Permission::OwnAccount), ("mem", Permission::Allowed), ("mem-per-cpu", Permission::Allowed)];
 
 fn definitions() -> impl Iterator<Item = &'static OptionDefinition> {
     OPTIONS.iter().chain(PLUGIN_OPTIONS)
@@ -231,37 +232,57 @@ fn completions(prefix: &str) -> impl Iterator<Item = &'static str> {
 }
 
 /// Finds a long option as `sbatch` does: by its whole name, or by a prefix that only one option has.
-pub(super) fn resolve_long_name(typed: &str) -> Result<&'static OptionDefinition, String> {
+///
+/// Returns `None` for a name that may be an option of one of the site's plugins.
+pub(super) fn resolve_long_name(typed: &str) -> Result<Option<&'static OptionDefinition>, String> {
     let canonical =
         ALIASES.into_iter().find(|(alias, _)| *alias == typed).map_or(typed, |(_, canonical)| canonical);
     if let Some(definition) = by_name(canonical) {
-        return Ok(definition);
+        return Ok(Some(definition));
     }
 
     let mut candidates: Vec<&str> = completions(typed).collect();
     candidates.sort_unstable();
     candidates.dedup();
-    if candidates.len() > 1 {
-        return Err(format!("could be any of --{}", candidates.join(", --")));
+    match (&candidates[..], misspelt_option(typed)) {
+        ([name], _) => Ok(by_name(name)),
+        ([], Some(name)) => Err(format!("sbatch has no such option; did you mean `--{name}`?")),
+        ([], None) => Ok(None),
+        _ => Err(format!("could be any of --{}", candidates.join(", --"))),
     }
-    candidates
-        .first()
-        .and_then(|name| by_name(name))
-        .ok_or_else(|| format!("sbatch has no such option; {}", unknown_option_hint(typed)))
 }
 
-fn unknown_option_hint(typed: &str) -> String {
-    const SITE_OPTION_HINT: &str = "if it is the site's own, move it from the script to the command line, as `--native slurm.NAME=VALUE`";
+/// Returns the option that an unknown name differs from only in its case, its underscores or one letter.
+pub(super) fn misspelt_option(typed: &str) -> Option<&'static str> {
+    const MAX_COMPARED_BYTES: usize = 32;
 
-    let normalized = typed.to_ascii_lowercase().replace('_', "-");
-    let names = || OPTIONS.iter().map(|definition| definition.name);
-    match names().find(|name| *name == normalized).or_else(|| nearest(&normalized, names())) {
-        Some(name) if name == normalized || (normalized.len() < 32 && is_typo_of(&normalized, name)) => {
-            format!("did you mean `--{name}`?")
-        }
-        Some(name) => format!("did you mean `--{name}`? {SITE_OPTION_HINT}"),
-        None => SITE_OPTION_HINT.to_owned(),
+    if by_name(typed).is_some() || typed.len() > MAX_COMPARED_BYTES {
+        return None;
     }
+    let normalized = typed.to_ascii_lowercase().replace('_', "-");
+    let mut names = OPTIONS.iter().map(|definition| definition.name);
+    by_name(&normalized)
+        .map(|definition| definition.name)
+        .or_else(|| names.find(|name| is_typo_of(&normalized, name)))
+}
+
+/// Returns a suggestion to append to a message about an unknown name, or nothing if no option resembles it.
+pub(super) fn suggestion(typed: &str, dashes: &str) -> String {
+    let similar = nearest(typed, OPTIONS.iter().map(|definition| definition.name));
+    similar.map(|name| format!("; did you mean `{dashes}{name}`?")).unwrap_or_default()
+}
+
+pub(super) fn omit_error(name: &str) -> Option<String> {
+    const NEEDED: [&str; 4] = ["chdir", "job-name", "no-requeue", "parsable"];
+
+    if NEEDED.contains(&name) || is_stream(name) {
+        return Some(format!("Tolvo needs `{name}` to run and follow a job"));
+    }
+    by_name(name).is_none().then(|| format!("sbatch has no such option{}", suggestion(name, "")))
+}
+
+pub(super) fn is_stream(name: &str) -> bool {
+    by_name(name).is_some_and(|definition| definition.handling == Stream)
 }
 
 pub(super) fn is_resource_form(name: &str) -> bool {

@@ -9,6 +9,16 @@ use super::{
 };
 use crate::{parsed_job::ParsedJob, script};
 
+const RECORD_QUERY: script::RecordQuery = script::RecordQuery {
+    command: "scontrol",
+    fields: &[
+        ("StdOut", "build the file's name as `--output` does, from `$SLURM_JOB_ID` and the like"),
+        ("StdErr", "build the file's name as `--error` does, from `$SLURM_JOB_ID` and the like"),
+        ("WorkDir", "use `$SLURM_SUBMIT_DIR`"),
+        ("Command", "use `$0` for the script, and `$SLURM_SUBMIT_DIR` for the files that go with it"),
+    ],
+};
+
 pub(super) fn read(text: &str) -> ParsedJob {
     let mut parsed = script::new_job(text, Some(ClusterKind::Slurm));
     let options = directives::read(text, &mut parsed);
@@ -23,6 +33,7 @@ pub(super) fn read(text: &str) -> ParsedJob {
         }
     }
     resources::read(&options, &mut parsed);
+    script::warn_of_own_record(text, &RECORD_QUERY, &mut parsed);
     parsed
 }
 

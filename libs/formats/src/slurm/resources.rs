@@ -1,9 +1,10 @@
 //! Computes the resources of one node from options that count for a job, a node, a task or a device.
 
-use tolvo_model::{AcceleratorKind, AcceleratorRequest, Cpus, OptionValue};
+use tolvo_model::{AcceleratorKind, AcceleratorRequest, Cpus, OptionValue, spec::NodeCounts};
 
 use super::{
     directives::{ScriptOption, ScriptOptions},
+    layout::{self, Totals},
     options::is_resource_form,
     values,
 };
@@ -15,8 +16,10 @@ const NO_GPU_REQUESTED: &str = "the script asks for no GPU";
 pub(super) fn read(options: &ScriptOptions, parsed: &mut ParsedJob) {
     let mut reader = ResourceReader { options, parsed };
     let devices_per_task = reader.read_per_task_options();
-    reader.read_nodes_and_tasks();
+    let tasks = reader.read_nodes_and_tasks(devices_per_task.as_ref().map(|(_, request)| request.count()));
     reader.read_accelerator(devices_per_task);
+    let gpus = reader.gpu_count_of("gpus");
+    layout::record(options, Totals { tasks, gpus }, reader.parsed);
     reader.read_cpus();
     reader.read_threads();
     reader.read_memory();
@@ -70,69 +73,53 @@ impl<'a> ResourceReader<'a> {
         self.parsed.lines.insert("resources.cpus_per_task", option.line);
     }
 
-    /// Returns each node's share of `total`. It is an error if the shares would be unequal.
-    fn divide_among_nodes(&mut self, option: &ScriptOption, total: u32, noun: &str) -> Option<u32> {
-        let nodes = self.parsed.spec.resources.nodes.unwrap_or(1);
-        if !total.is_multiple_of(nodes) {
-            option.reject(
-                self.parsed,
-                format_args!("{total} {noun} cannot be divided evenly among {nodes} nodes"),
-            );
-            return None;
-        }
-        Some(total / nodes)
+    /// Returns the largest share of `total` that a node gets.
+    fn divide_among_nodes(&self, total: u32) -> u32 {
+        total.div_ceil(self.parsed.spec.resources.nodes())
     }
 
-    /// Parses `--nodes`. For a range, the result is the number in it that is closest to `needed`.
+    /// Parses `--nodes`. Of several numbers, the result is the first that is at least `needed`, or else the largest.
     fn parse_nodes(&mut self, needed: u32) -> Option<Sourced<'a, u32>> {
-        let (option, bounds) = self.parse("nodes", |text| {
-            text.split(['-', ',']).map(script::parse_count).collect::<Result<Vec<_>, _>>()
+        let (option, counts) = self.parse("nodes", |text| {
+            text.parse::<NodeCounts>()
+                .map_err(|_| script::invalid_value(text, "a number of nodes such as `2` or `2-4`"))
         })?;
-        let min = *bounds.iter().min()?;
-        let max = *bounds.iter().max()?;
-
-        let nodes = needed.clamp(min, max);
-        if min < max {
-            let message = format!(
-                "`--nodes={}` is read as {nodes}, the fewest nodes that the job fits on",
-                option.text()
-            );
+        let nodes = counts.at_least(needed).unwrap_or(counts.largest());
+        if counts.at_least(1) < Some(counts.largest()) {
+            let message =
+                format!("`--nodes={}` gives the job the fewest nodes that it fits on", option.text());
             self.parsed.warn_changed(option.line, message);
         }
         Some((option, nodes))
     }
 
+    /// Returns the number of GPUs that an option such as `--gpus` gives. Its errors are reported where it is read.
+    fn gpu_count_of(&self, name: &str) -> Option<Sourced<'a, u32>> {
+        let option = self.options.get(name)?;
+        Some((option, gpu_count(option.text())?))
+    }
+
     /// Derives the number of nodes from the GPUs of the whole job and the GPUs of each node.
     fn nodes_implied_by_gpus(&self) -> Option<Sourced<'a, u32>> {
-        let gpu_count = |text: &str| {
-            let request = values::devices(AcceleratorKind::Gpu, text).ok()?;
-            Some(request.count()).filter(|count| *count > 0)
-        };
         let from_gres = || {
             self.options.get("gres")?.text().split(',').find_map(|gres| gpu_count(gres.strip_prefix("gpu:")?))
         };
-
-        let total = self.options.get("gpus")?;
-        let per_node = self
-            .options
-            .get("gpus-per-node")
-            .and_then(|option| gpu_count(option.text()))
-            .or_else(from_gres)?;
-        Some((total, gpu_count(total.text())?.div_ceil(per_node)))
+        let (option, total) = self.gpu_count_of("gpus")?;
+        let per_node = self.gpu_count_of("gpus-per-node").map(|(_, count)| count).or_else(from_gres)?;
+        Some((option, total.div_ceil(per_node)))
     }
 
-    fn read_nodes_and_tasks(&mut self) {
-        let total_tasks = self.parse_count("ntasks");
+    /// Returns the tasks of the whole job, if the script gives them or its GPUs imply them.
+    fn read_nodes_and_tasks(&mut self, gpus_per_task: Option<u32>) -> Option<Sourced<'a, u32>> {
         let max_per_node = self.parse_count("ntasks-per-node");
+        let total_tasks = self.parse_count("ntasks").or_else(|| {
+            let (option, gpus) = self.gpu_count_of("gpus").filter(|_| max_per_node.is_none())?;
+            Some((option, gpus.checked_div(gpus_per_task?)?.max(1)))
+        });
         self.read_nodes(total_tasks, max_per_node);
 
-        let tasks = match total_tasks {
-            Some((option, total)) => {
-                self.divide_among_nodes(option, total, "tasks").map(|tasks| (option, tasks))
-            }
-            None => max_per_node,
-        };
-        let Some((source, tasks)) = tasks else { return };
+        let (source, tasks) =
+            total_tasks.map(|(option, total)| (option, self.divide_among_nodes(total))).or(max_per_node)?;
         self.set_tasks_per_node(source, tasks);
 
         match max_per_node {
@@ -142,26 +129,30 @@ impl<'a> ResourceReader<'a> {
             Some((option, _)) => option.set_native(self.parsed, OptionValue::ON),
             None => {}
         }
+        total_tasks
     }
 
     fn read_nodes(&mut self, total_tasks: Option<Sourced<'a, u32>>, max_per_node: Option<Sourced<'a, u32>>) {
         let implied_by_tasks = total_tasks
             .zip(max_per_node)
             .map(|((option, total), (_, per_node))| (option, total.div_ceil(per_node)));
-        let needed = implied_by_tasks.map_or(1, |(_, nodes)| nodes);
+        let listed = self
+            .options
+            .get("nodelist")
+            .and_then(|option| Some((option, values::host_count(option.text())?)));
+        // With `--nodes`, recent releases of Slurm choose that many of the listed nodes.
+        let listed = listed.filter(|_| !self.options.contains_key("nodes"));
+        let implied = [implied_by_tasks, self.nodes_implied_by_gpus(), listed].into_iter().flatten();
+        let implied = implied.max_by_key(|(_, nodes)| *nodes);
 
-        let nodes = match self.parse_nodes(needed) {
+        let nodes = match self.parse_nodes(implied.map_or(1, |(_, nodes)| nodes)) {
             // A job has no more nodes than tasks.
             Some((option, nodes)) => Some((option, total_tasks.map_or(nodes, |(_, total)| nodes.min(total)))),
-            None => implied_by_tasks.or_else(|| self.nodes_implied_by_gpus()),
+            None => implied,
         };
         self.parsed.spec.resources.nodes = Some(nodes.map_or(1, |(_, count)| count));
-
         if let Some((option, _)) = nodes {
             self.parsed.lines.insert("resources.nodes", option.line);
-        } else if let Some((option, total @ 2..)) = total_tasks {
-            let message = format!("`--ntasks={total}` goes on one node, since the script gives no --nodes");
-            self.parsed.warn_changed(option.line, message);
         }
     }
 
@@ -225,9 +216,12 @@ impl<'a> ResourceReader<'a> {
     /// Returns the requests that do not depend on the number of tasks, each converted to a count for one node.
     fn read_node_devices(&mut self) -> Vec<Sourced<'a, AcceleratorRequest>> {
         let mut requests = self.read_gres();
-        if let Some((option, request)) = self.parse_gpus("gpus")
-            && let Some(count) = self.divide_among_nodes(option, request.count(), "GPUs")
-        {
+        if let Some((option, request)) = self.parse_gpus("gpus") {
+            let nodes = self.parsed.spec.resources.nodes();
+            if (1..nodes).contains(&request.count()) {
+                option.reject(self.parsed, format_args!("gives fewer GPUs than the job's {nodes} nodes"));
+            }
+            let count = self.divide_among_nodes(request.count());
             requests.push((option, with_count(request, count)));
         }
         requests.extend(self.parse_gpus("gpus-per-node"));
@@ -392,6 +386,12 @@ impl<'a> ResourceReader<'a> {
             self.parsed.warn_changed(option.line, message);
         }
     }
+}
+
+/// Parses `[TYPE:]COUNT`, and returns the count unless it is invalid or 0.
+fn gpu_count(text: &str) -> Option<u32> {
+    let request = values::devices(AcceleratorKind::Gpu, text).ok()?;
+    Some(request.count()).filter(|count| *count > 0)
 }
 
 fn with_count(request: AcceleratorRequest, count: u32) -> AcceleratorRequest {

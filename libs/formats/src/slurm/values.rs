@@ -49,6 +49,30 @@ pub(super) fn memory(text: &str) -> Result<ByteSize, String> {
     bytes.map(ByteSize::from_bytes).ok_or_else(invalid)
 }
 
+/// Counts the hosts in a list such as `a,b[01-04,07]`. Returns `None` if the text is not such a list.
+pub(super) fn host_count(list: &str) -> Option<u32> {
+    let range_size = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+    };
+
+    let mut total: u32 = 0;
+    // The number of hosts that the name which is being read stands for.
+    let mut current: u32 = 1;
+    for (index, part) in list.split(['[', ']']).enumerate() {
+        let is_in_brackets = index % 2 == 1;
+        if is_in_brackets {
+            let size = part.split(',').try_fold(0_u32, |size, range| size.checked_add(range_size(range)?))?;
+            current = current.checked_mul(size)?;
+        } else {
+            for _ in part.matches(',') {
+                total = total.checked_add(std::mem::replace(&mut current, 1))?;
+            }
+        }
+    }
+    total.checked_add(current)
+}
+
 /// Removes the `gres/` or `gres:` that Slurm writes before a GRES in some places.
 pub(super) fn strip_gres_prefix(gres: &str) -> &str {
     gres.trim_start_matches("gres/").trim_start_matches("gres:")

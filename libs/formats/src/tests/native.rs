@@ -78,6 +78,39 @@ fn each_setting_needs_an_entry_and_some_are_droppable() {
 }
 
 #[test]
+fn an_own_account_permits_only_what_tolvo_can_count() {
+    let entry = |content: String, kind| {
+        native::required_settings(&read(&content).unwrap().spec, kind).remove(0).own_account_entry
+    };
+    for (directive, expected) in [
+        ("--exclusive", Some("exclusive")),
+        ("--exclusive=user", Some("exclusive")),
+        ("--reservation=a", Some("reservation")),
+        ("-L a:1", Some("licenses")),
+        ("--gres=nvme:20", Some("gres")),
+        ("--exclusive=topo", None),
+        ("--gres=nvme:1,shard:2", None),
+        ("--gres=GPU:1", None),
+        ("--hold", None),
+        ("--uenv=a", None),
+    ] {
+        assert_eq!(entry(sbatch(directive), ClusterKind::Slurm).as_deref(), expected, "{directive}");
+    }
+    for (directive, expected) in [
+        ("-n", Some("exclusive")),
+        ("-l place=EXCL", Some("exclusive")),
+        ("-l filesystems=home", Some("site-resources")),
+        ("-l select=1:scratch=1gb", Some("site-resources")),
+        ("-l Place=excl", None),
+        ("-l naccesspolicy=singlejob", None),
+        ("-l nodes=1:mics=1", None),
+        ("-h", None),
+    ] {
+        assert_eq!(entry(qsub(directive), ClusterKind::Pbs).as_deref(), expected, "{directive}");
+    }
+}
+
+#[test]
 fn values_that_the_scheduler_would_reject_are_errors() {
     for (kind, name, valid, invalid, message) in [
         ("slurm", "mem", json!(0), json!("1G"), "may only be 0"),

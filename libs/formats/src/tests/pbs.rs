@@ -161,7 +161,7 @@ fn other_node_resources_become_labels_or_native_options() {
 #[test]
 fn differences_from_qsub_give_warnings() {
     for (directives, expected_messages) in [
-        ("-l procs=2", &["goes on one node"][..]),
+        ("-l procs=2", &[][..]),
         (
             "-l procs=1 -m n -S /bin/bash -o $HOME/a -d $PWD -W interactive=false",
             &["`-W interactive` is ignored"],
@@ -206,4 +206,17 @@ fn conflicting_or_malformed_requests_are_rejected() {
     ] {
         assert_messages(&errors(&qsub(directives)), &[message]);
     }
+}
+
+#[test]
+fn a_resource_may_be_written_without_a_value() {
+    let in_submit_directory = read(&qsub("-l ncpus=2,mem=1gb\n-l wd")).unwrap();
+    assert_eq!(
+        (json!(in_submit_directory.spec.native), in_submit_directory.warnings),
+        (json!({}), Vec::new())
+    );
+    assert_eq!(
+        spec(&qsub("-l hyperthread,jobfs=1gb"))["native"]["pbs"],
+        json!({"hyperthread": "true", "jobfs": "1gb"})
+    );
 }

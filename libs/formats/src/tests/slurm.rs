@@ -65,18 +65,18 @@ fn words_are_split_as_sbatch_splits_them() {
 
 #[test]
 fn every_error_comes_with_its_line() {
-    let directives = "--time=1h\n--mem=1.5G\n--gpu=1\n--frob\n\u{2013}p a\n-J a b\n-J 'a\n-N2 -n3\n--gres=gpu:a100:1,gpu:v100:1\nhetjob\n--hold=1\n-q\n-mem=1\n--array=3-1";
+    let directives = "--time=1h\n--mem=1.5G\n--gpu=1\n--qoss\n\u{2013}p a\n-J a b\n-J 'a\n-N3-2\n--gres=gpu:a100:1,gpu:v100:1\nhetjob\n--hold=1\n-q\n-mem=1\n--array=3-1";
     assert_messages(
         &read(&sbatch(directives)).unwrap_err(),
         &[
             "line 2: --time: `1h` is not a time",
             "line 3: --mem: `1.5G` is not a whole amount",
             "line 4: --gpu: could be any of --gpu-bind",
-            "line 5: --frob: sbatch has no such option",
+            "line 5: --qoss: sbatch has no such option",
             "line 6: `\u{2013}p` begins with a typographic dash",
             "line 7: `b` is not an option",
             "line 8: a ' is opened and never closed",
-            "line 9: --ntasks: 3 tasks cannot be divided evenly among 2 nodes",
+            "line 9: --nodes: `3-2` is not a number of nodes",
             "line 10: --gres: asks for several types",
             "line 11: hetjob: a heterogeneous job",
             "line 12: --hold: takes no value",
@@ -104,7 +104,7 @@ fn directives_without_effect_give_warnings() {
             "`--env TOKEN`",
             "`--export P` keeps its `$`",
             "line 6: `--mail-type=requeue` is ignored",
-            "`--nodes=1-4` is read as 1",
+            "`--nodes=1-4` gives the job the fewest nodes",
             "line 7: `#BSUB` is ignored",
             "line 9: `#SBATCH -c5` is ignored: directives end at the first command, on line 8",
         ],
@@ -189,7 +189,7 @@ fn options_without_a_spec_field_go_under_native() {
 #[test]
 fn differences_from_sbatch_give_warnings() {
     for (directives, expected_messages) in [
-        ("-n2", &["`--ntasks=2` goes on one node"][..]),
+        ("-n2", &[][..]),
         ("-n1 -N1 --hint=multithread --export=NONE --mail-type=none -D .", &[]),
         ("--export=ALL", &["a login environment"]),
         ("-d singleton", &["a name of its own"]),
@@ -210,7 +210,7 @@ fn differences_from_sbatch_give_warnings() {
 fn conflicting_or_malformed_options_are_rejected() {
     for (directives, message) in [
         ("-N1 -n4 --ntasks-per-node=2", "is 2, but --ntasks puts 4"),
-        ("-N2 -G3", "3 GPUs cannot be divided evenly among 2 nodes"),
+        ("-N3 -G2", "fewer GPUs than the job's 3 nodes"),
         ("-c1 -G1 --cpus-per-gpu=1", "together with --cpus-per-task"),
         ("--gpus-per-socket=1", "needs --sockets-per-node"),
         ("--gres=gpu:1,fpga:1", "several types"),
@@ -230,9 +230,39 @@ fn conflicting_or_malformed_options_are_rejected() {
     ] {
         assert_messages(&errors(&sbatch(directives)), &[message]);
     }
-    let mentions_the_site = |option| errors(&sbatch(option))[0].contains("the site's own");
-    assert_eq!(
-        ["--auks", "--parttn", "--partiton", "--JOB_NAME"].map(mentions_the_site),
-        [true, true, false, false]
+}
+
+#[test]
+fn an_unknown_long_option_is_carried_as_a_plugins() {
+    let script = sbatch("--uenv=chem/2:v3 --view tools\n--beeond -t5 --x11\n--image=");
+    let carried = json!({"uenv": "chem/2:v3", "view": "tools", "beeond": true, "x11": true});
+    assert_eq!(spec(&script)["native"]["slurm"], carried);
+    assert_eq!(spec(&script)["resources"]["time"], "5m");
+    assert_messages(
+        &warnings(&script),
+        &["`--uenv` is read as", "`--view`", "`--beeond`", "`--x11`", "is empty"],
     );
+
+    assert_messages(&warnings(&sbatch("--parttn=a")), &["did you mean `--partition`?"]);
+    assert_messages(&errors(&sbatch("--JOB_NAME=a")), &["did you mean `--job-name`?"]);
+    assert_messages(&errors(&sbatch("--a/b=1")), &["line 2: native.slurm.a/b: write the option's long name"]);
+}
+
+#[test]
+fn a_script_that_reads_its_paths_from_the_schedulers_record_is_warned() {
+    let warnings_of = |directive: &str, body: &str| warnings(&format!("#!/bin/sh\n{directive}\n{body}\n"));
+    let reads_output =
+        "record=$(scontrol show job $SLURM_JOB_ID)\necho \"$record\" | grep -E 'StdOut=|Command='";
+    assert_messages(
+        &warnings_of("#SBATCH -o run-%j.txt", reads_output),
+        &["line 4: `StdOut` from `scontrol` is that of Tolvo's wrapper", "use `$0` for the script"],
+    );
+    assert_messages(
+        &warnings_of("#PBS -N a", "qstat -f $PBS_JOBID | grep Output_Path"),
+        &["`Output_Path` from `qstat`"],
+    );
+
+    for body in ["scontrol show hostnames", "echo Command failed", "# scontrol gives StdOut\ntrue"] {
+        assert_messages(&warnings_of("#SBATCH -t5", body), &[]);
+    }
 }

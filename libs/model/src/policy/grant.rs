@@ -7,6 +7,7 @@ use crate::{
     identity::{Person, RunAs},
     names::{AttemptName, IssuerName, PoolName, UnixUser, UserId, VolumeName},
     pool::Pool,
+    site_options::SiteOptions,
     volume::Volume,
 };
 
@@ -23,6 +24,8 @@ pub struct Grant {
     pub pull_secrets: Vec<String>,
     /// Set only if the cluster is a peer gateway.
     pub borrowing: Option<Borrowing>,
+    /// These outrank the site options of the cluster and of its pools.
+    pub site_options: SiteOptions,
 }
 
 /// Which identity the jobs of a project's members run under in a cluster.
@@ -87,6 +90,7 @@ impl Grant {
             volumes: BTreeMap::new(),
             pull_secrets: Vec::new(),
             borrowing: None,
+            site_options: SiteOptions::default(),
         }
     }
 
@@ -110,6 +114,31 @@ impl Grant {
                 let user = user.ok_or_else(|| NoUnixAccount::NotClaimed(member.clone(), issuer.clone()))?;
                 Ok(RunAs::Unix { user, account: account.clone() })
             }
+        }
+    }
+
+    /// Whether the jobs of `person` run under a Unix account that is theirs alone. They could then ask the scheduler
+    /// for the same by hand. A peer's users have no login here, so they never have such an account.
+    pub fn gives_own_account(&self, person: &Person) -> bool {
+        if person.user.is_peer() {
+            return false;
+        }
+        match &self.identity {
+            IdentityMapping::Shared(_) => false,
+            IdentityMapping::Mapped { users, .. } => users
+                .get(&person.user)
+                .is_some_and(|account| users.values().filter(|other| *other == account).count() == 1),
+            IdentityMapping::Claimed { .. } => self.run_as_for(person).is_ok(),
+        }
+    }
+
+    /// The scheduler account that the grant bills all its jobs to, if it names one.
+    pub fn billed_account(&self) -> Option<&str> {
+        match &self.identity {
+            IdentityMapping::Shared(RunAs::Unix { account, .. })
+            | IdentityMapping::Mapped { account, .. }
+            | IdentityMapping::Claimed { account, .. } => account.as_deref(),
+            IdentityMapping::Shared(_) => None,
         }
     }
 

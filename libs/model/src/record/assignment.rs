@@ -9,6 +9,7 @@ use crate::{
     identity::{OnBehalfOf, RunAs},
     names::{ClusterName, PoolName, UserId, VolumeName},
     pool::PoolAddress,
+    site_options::SiteOptions,
     units::{ByteSize, Cpus, Quantity, Timespan},
     usage::Rate,
     volume::Volume,
@@ -66,6 +67,9 @@ pub struct Assignment {
     /// The fields of `native` that are not sent to the scheduler. The job has a warning for each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
+    /// The `options` and `omit` of the cluster, the pool and the grant, as they were when the task was placed.
+    #[serde(default, skip_serializing_if = "SiteOptions::is_empty")]
+    pub site_options: SiteOptions,
     /// Whether the job also fits another pool, and is not pinned to a site.
     pub may_move: bool,
 }

@@ -27,6 +27,9 @@ pub struct Attempt {
     pub created_at: Timestamp,
     /// How often the attempt was submitted. Every copy has the same name, and the cluster lets only one of them run.
     pub sends: u32,
+    /// How many of the latest submissions in a row the cluster has neither accepted nor refused.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unanswered_sends: u32,
     /// From this time on, the cluster accepts none of the copies that were submitted.
     pub sends_expire_at: Timestamp,
     /// When the cluster was first known to have the attempt.
@@ -71,6 +74,10 @@ pub struct Attempt {
     /// Whether an operator has abandoned the attempt, so that nothing more is copied from its cluster.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_abandoned: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// What Tolvo has concluded about an attempt from the replies to its submissions and from all polls so far.

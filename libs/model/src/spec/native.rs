@@ -43,6 +43,15 @@ impl Native {
         }
     }
 
+    /// Replaces the section for a batch scheduler. Other kinds of cluster have no such section.
+    pub fn set_options(&mut self, kind: ClusterKind, options: Options) {
+        match kind {
+            ClusterKind::Slurm => self.slurm = Some(options),
+            ClusterKind::Pbs => self.pbs = Some(options),
+            ClusterKind::Kubernetes | ClusterKind::Local | ClusterKind::Peer => {}
+        }
+    }
+
     pub fn option(&self, kind: ClusterKind, name: &str) -> Option<&OptionValue> {
         self.options(kind)?.get(name)
     }

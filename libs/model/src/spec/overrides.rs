@@ -2,7 +2,8 @@
 
 use super::{
     job::JobSpec,
-    native::{KubernetesOptions, Native},
+    layout_options,
+    native::{KubernetesOptions, Native, OptionValue},
     placement::Placement,
     resources::Resources,
 };
@@ -248,12 +249,33 @@ impl Native {
         if let (Some(options), Some(_)) = (&mut self.slurm, new.memory) {
             options.retain(|name, _| !matches!(name.as_str(), "mem" | "mem-per-cpu" | "mem-per-gpu"));
         }
+        self.remove_layout_replaced_by(new);
         if let Some(options) = &mut self.kubernetes {
             let is_new = |name: &str| {
                 (name == "cpu" && new.cpus_per_task.is_some()) || (name == "memory" && new.memory.is_some())
             };
             options.requests.retain(|name, _| !is_new(name));
             options.unlimited.retain(|name| !is_new(name));
+        }
+    }
+
+    /// Removes a script's totals and its range of nodes, where `new` gives the counts that they were divided into.
+    fn remove_layout_replaced_by(&mut self, new: &Resources) {
+        let has_new_layout = new.nodes.is_some() || new.tasks_per_node.is_some();
+        if let Some(options) = &mut self.slurm {
+            if has_new_layout {
+                options.retain(|name, _| {
+                    !matches!(name.as_str(), layout_options::NODES | layout_options::TASKS)
+                });
+            }
+            if let Some(gpus) = options.get_mut(layout_options::GPUS)
+                && (has_new_layout || new.accelerator.is_some())
+            {
+                *gpus = OptionValue::ON;
+            }
+        }
+        if let Some(options) = self.pbs.as_mut().filter(|_| has_new_layout) {
+            options.remove(layout_options::PROCESSORS);
         }
     }
 }

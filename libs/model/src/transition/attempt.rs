@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{
-    change::Fact,
-    retry::{saturating_add, submit_backoff},
-};
+use super::{change::Fact, retry::saturating_add};
 use crate::{
     names::AttemptName,
     observation::{
@@ -43,6 +40,7 @@ impl Attempt {
             phase: AttemptPhase::Sent(None),
             created_at: now,
             sends: 1,
+            unanswered_sends: 0,
             sends_expire_at: saturating_add(now, SUBMISSION_VALIDITY),
             delivered_at: None,
             native_id: None,
@@ -125,6 +123,10 @@ impl Attempt {
     }
 
     fn apply_submit_reply(&mut self, reply: &SubmitOutcome, now: Timestamp) {
+        self.unanswered_sends = match reply {
+            SubmitOutcome::Unknown(_) => self.unanswered_sends.saturating_add(1),
+            SubmitOutcome::Accepted { .. } | SubmitOutcome::NotTaken(_) => 0,
+        };
         match reply {
             SubmitOutcome::Accepted { native_id } => {
                 self.native_id = Some(native_id.clone());
@@ -205,8 +207,13 @@ impl Attempt {
         let absent_since = *self.absent_since.get_or_insert(now);
         let is_absent_for = |duration| saturating_add(absent_since, duration) <= asked_at;
         match &self.phase {
-            AttemptPhase::Sent(waiting) if is_absent_for(submit_backoff(self.sends)) => {
-                self.phase = AttemptPhase::Missed(waiting.clone());
+            AttemptPhase::Sent(waiting) if is_absent_for(self.resend_delay()) => {
+                let waiting = waiting.clone();
+                // An earlier copy may still arrive, so the attempt is cancelled in the cluster before it counts as failed.
+                if let Some(reason) = self.why_not_to_resend(waiting.as_ref(), now) {
+                    self.request_stop(Outcome::rejected(&reason));
+                }
+                self.phase = AttemptPhase::Missed(waiting);
             }
             // An attempt that is being stopped is not lost, because the cancel may be what removed it.
             AttemptPhase::Pending(_) | AttemptPhase::Running

@@ -26,6 +26,7 @@ mod arrays;
 mod dependencies;
 mod facts;
 mod recovery;
+mod resends;
 mod retry;
 mod steps;
 mod usage;
@@ -156,6 +157,7 @@ fn assignment() -> Assignment {
         has_files: false,
         cpus_per_task: Cpus::ONE,
         left_out: Vec::new(),
+        site_options: Default::default(),
         may_move: true,
         ranks: 1,
         granted: Allocation {

@@ -98,6 +98,7 @@ fn offered_pool(view: tolvo_api::Pool, policy: &ClusterPolicy, inventory: &Inven
         accelerated_permille: pool.accelerated_permille,
         scheduler_defaults: pool.scheduler_defaults.clone().into(),
         is_default: pool.is_default,
+        has_mixed_devices: pool.address.has_mixed_devices,
         waiting_devices: pool.load.waiting_devices,
         rate: configured_rate.or(pool.rate).map(Into::into),
     })

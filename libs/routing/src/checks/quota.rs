@@ -40,7 +40,7 @@ fn check_uncounted_devices(spec: &JobSpec, target: &TargetPool) -> Option<Reason
     let option = schedulers::rules_for(scheduler).option_taking_all_devices(spec)?;
 
     let node_has_other_devices =
-        pool.accelerated_permille > 0 && (spec.resources.accelerator.is_none() || pool.load.shares_nodes);
+        pool.accelerated_permille > 0 && (pool.accelerator.is_none() || pool.load.shares_nodes);
     let is_limited = limits_accelerators(&project.quota) || limits_accelerators(&project.user_quota);
     if !node_has_other_devices || !is_limited {
         return None;

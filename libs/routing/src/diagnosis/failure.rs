@@ -72,7 +72,9 @@ fn code_and_remedies(
         Cause::Rejected => {
             let message =
                 "Compare the job's request with that message, and check the corrected job with `tolvo plan`.";
-            (FindingCode::Rejected, vec![context.command(message, "show", "")])
+            let mut remedies = vec![context.command(message, "show", "")];
+            remedies.extend(advise_site_options(context));
+            (FindingCode::Rejected, remedies)
         }
         Cause::Dependency => {
             let message =
@@ -92,6 +94,18 @@ fn code_and_remedies(
         }
         _ => (FindingCode::Other, vec![read_log()]),
     }
+}
+
+/// Points to the keys that make jobs follow a site's rules, if a batch scheduler would not take the task at all.
+fn advise_site_options(context: Context) -> Option<Remedy> {
+    let attempt = context.task.attempts.last().filter(|attempt| attempt.native_id.is_none())?;
+    attempt.assignment.access.unix_user()?;
+
+    let cluster = &attempt.assignment.cluster;
+    Some(admin_remedy(format_args!(
+        "If the site requires or refuses an option, set `options` or `omit` under [clusters.{cluster}]. If it names a \
+         limit, check the account and its allocation."
+    )))
 }
 
 /// Suggests a rerun with twice the memory, unless an update has given the job that much since it failed.

@@ -1,6 +1,10 @@
 //! Adds context and remedies to the reason that a scheduler, or Tolvo itself, gives for a task's wait.
 
-use tolvo_model::{Basis, Finding, FindingCode, Timespan, Waiting, identity::RunAs, record::Assignment};
+use tolvo_model::{
+    Basis, Finding, FindingCode, Timespan, Waiting,
+    identity::RunAs,
+    record::{Assignment, Attempt},
+};
 
 use super::context::{Context, PULL_SECRET_ADVICE, admin_remedy, finding, sentence};
 
@@ -55,7 +59,11 @@ pub(super) fn explain(
                 context.command("Cancel the job, and submit it again once that is fixed.", "cancel", "")
             });
             let advice = admin_advice(context, code, assignment).map(admin_remedy);
-            finding(code, elaborate(code, assignment, reason), cancel.into_iter().chain(advice))
+            let mut message = elaborate(code, assignment, reason);
+            if let Some(limit) = context.task.live_attempt().and_then(Attempt::describe_resend_limit) {
+                message = format!("{message} {limit}");
+            }
+            finding(code, message, cancel.into_iter().chain(advice))
         }
     }
 }

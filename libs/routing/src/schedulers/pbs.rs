@@ -6,15 +6,16 @@ use tolvo_model::{
     record::Allocation,
 };
 
-use super::rules::{SchedulerRules, round_up_to_mib};
+use super::rules::{SchedulerRules, grant_all_devices, round_up_to_mib};
 use crate::evaluation::TargetPool;
 
 pub(super) struct PbsRules;
 
 impl SchedulerRules for PbsRules {
     fn adjust_allocation(&self, spec: &JobSpec, pool: &Pool, _: Cpus, granted: &mut Allocation) {
-        if takes_whole_node(spec) {
+        if exclusive_option(spec).is_some() {
             granted.cpus = granted.cpus.max(pool.cpus_per_node);
+            grant_all_devices(pool, granted);
         }
         granted.memory = granted.memory.map(round_up_to_mib);
         granted.time = granted.time.map(|time| Timespan::from_secs(time.whole_secs()));
@@ -26,8 +27,8 @@ impl SchedulerRules for PbsRules {
             .then(|| format!("{} runs Torque, where `-P` would name another user", target.cluster))
     }
 
-    fn option_taking_all_devices(&self, _: &JobSpec) -> Option<&'static str> {
-        None
+    fn option_taking_all_devices(&self, spec: &JobSpec) -> Option<&'static str> {
+        exclusive_option(spec)
     }
 
     fn option_dedicating_cores(&self, _: &JobSpec) -> Option<&'static str> {
@@ -35,7 +36,11 @@ impl SchedulerRules for PbsRules {
     }
 }
 
-fn takes_whole_node(spec: &JobSpec) -> bool {
+/// Returns the option with which the job asks to have its nodes to itself, if it does.
+fn exclusive_option(spec: &JobSpec) -> Option<&'static str> {
     let option = |name| spec.native.option(ClusterKind::Pbs, name);
-    option("exclusive").is_some() || option("place").is_some_and(|place| place.to_string().contains("excl"))
+    if option("exclusive").is_some() {
+        return Some("exclusive");
+    }
+    option("place")?.to_string().to_ascii_lowercase().contains("excl").then_some("place")
 }

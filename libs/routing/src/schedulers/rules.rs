@@ -38,6 +38,13 @@ impl SchedulerRules for NoSpecialRules {
     }
 }
 
+/// Grants a job that has its nodes to itself all the pool's devices on them, whether or not it asks for any.
+pub(super) fn grant_all_devices(pool: &Pool, granted: &mut Allocation) {
+    let Some(on_node) = &pool.accelerator else { return };
+    let accelerator = granted.accelerator.get_or_insert_with(|| on_node.clone());
+    accelerator.count = accelerator.count.max(on_node.count);
+}
+
 /// Rounds memory up to whole mebibytes, which is the unit that batch schedulers are given.
 pub(super) fn round_up_to_mib(memory: ByteSize) -> ByteSize {
     ByteSize::from_mib(memory.whole_mib())

@@ -5,7 +5,7 @@ use tolvo_model::{
     ByteSize, ClusterKind, Cpus, JobSpec, OptionValue, Timespan, pool::Pool, record::Allocation,
 };
 
-use super::rules::{SchedulerRules, round_up_to_mib};
+use super::rules::{SchedulerRules, grant_all_devices, round_up_to_mib};
 use crate::evaluation::TargetPool;
 
 const EXCLUSIVE: &str = "exclusive";
@@ -21,9 +21,7 @@ impl SchedulerRules for SlurmRules {
         let mut threads = request.allocated_threads();
         if takes_whole_node(spec) {
             threads = threads.max(pool.cpus_per_node.map_or(0, Cpus::rounded_up));
-            if let (Some(accelerator), Some(on_node)) = (&mut granted.accelerator, &pool.accelerator) {
-                accelerator.count = accelerator.count.max(on_node.count);
-            }
+            grant_all_devices(pool, granted);
         }
 
         granted.cpus = Some(Cpus::from_millis(threads.saturating_mul(1000)));

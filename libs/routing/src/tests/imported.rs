@@ -112,6 +112,19 @@ fn an_untyped_request_is_not_reported_as_one_type_and_stays_within_the_grant() {
 }
 
 #[test]
+fn a_named_pool_adds_its_type_only_if_nothing_else_leads_there() {
+    let mut world = with_gpu_types(&[("main", "v100"), ("main", "a100"), ("cards", "h100")]);
+    world.pools("hpc")[0].name = "main".parse().unwrap();
+
+    for (pool, resource) in [("cards:h100", "gpu"), ("main", "gpu"), ("main:a100", "gpu:a100")] {
+        let mut job = sbatch("-D/a -G1");
+        job["placement"]["pools"] = json!([pool]);
+        assert_eq!(world.assignment(job.clone()).address.resource.unwrap(), resource, "{pool}");
+        assert_eq!(world.warnings(job).contains("only the type leads"), resource != "gpu", "{pool}");
+    }
+}
+
+#[test]
 fn a_script_needs_one_site() {
     let mut world = World::new();
     assert!(world.warnings(sbatch("-J a")).contains("the `workdir` field"));

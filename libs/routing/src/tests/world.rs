@@ -146,6 +146,9 @@ impl World {
     pub(super) fn add_cluster(&mut self, name: &str, kind: ClusterKind, pools: Vec<Pool>) {
         let policy = ClusterPolicy {
             allowed: tolvo_formats::native::allowed_by_default(kind).into_iter().collect(),
+            allowed_for_own_accounts: tolvo_formats::native::allowed_for_own_accounts(kind)
+                .into_iter()
+                .collect(),
             ..ClusterPolicy::new(kind)
         };
         let status = ClusterStatus { inventory: Some(Inventory::declared(pools)), ..Default::default() };

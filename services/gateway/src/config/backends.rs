@@ -57,6 +57,17 @@ impl BackendSettings {
         Some(settings)
     }
 
+    /// Returns the pools that the section has settings for.
+    pub(super) fn pools(&self) -> impl Iterator<Item = (&PoolName, &PoolSettings)> {
+        let pools = match self {
+            Self::Kubernetes(settings) => Some(&settings.pools),
+            Self::Slurm(settings) | Self::Pbs(settings) => Some(&settings.pools),
+            Self::Local(settings) => Some(&settings.pools),
+            Self::Peer(_) => None,
+        };
+        pools.into_iter().flatten()
+    }
+
     pub(super) fn into_backend(
         self,
         name: &ClusterName,

@@ -8,15 +8,15 @@ use tolvo_backend::Backend;
 use tolvo_engine::CleanupTimes;
 use tolvo_formats::native;
 use tolvo_model::{
-    AcceleratorKind, AcceleratorRequest, ClusterKind, ClusterName, GatewayId, Timespan,
+    AcceleratorKind, AcceleratorRequest, ClusterKind, ClusterName, GatewayId, OptionValue, Timespan,
     allow_list::AllowList, cluster::ClusterPolicy, usage::Rates, validation::is_typo_of,
 };
 use utoipa::ToSchema;
 
-use super::{backends::BackendSettings, reader::Reader};
+use super::{backends::BackendSettings, reader::Reader, site_options};
 
 /// The fields of [`CommonSection`].
-const COMMON_KEYS: [&str; 13] = [
+const COMMON_KEYS: [&str; 15] = [
     "kind",
     "weight",
     "hold_limit",
@@ -26,6 +26,8 @@ const COMMON_KEYS: [&str; 13] = [
     "labels",
     "allow",
     "deny",
+    "options",
+    "omit",
     "keep_finished",
     "keep_files",
     "keep_peer_files",
@@ -65,6 +67,12 @@ pub(super) struct CommonSection {
     allow: Vec<String>,
     #[serde(default)]
     deny: Vec<String>,
+    /// Options that every job gets, in place of its own of the same name.
+    #[serde(default)]
+    options: BTreeMap<String, OptionValue>,
+    /// Options that are never sent to the scheduler.
+    #[serde(default)]
+    omit: Vec<String>,
     keep_finished: Option<Timespan>,
     /// How long to keep the files that a job created or changed. By default they stay until their owner removes them.
     keep_files: Option<Timespan>,
@@ -97,8 +105,17 @@ pub(super) fn read(
     let kind = common.kind;
 
     let allowed = common.allow_list(path, reader);
+    let allowed_for_own_accounts = common.without_denied(native::allowed_for_own_accounts(kind));
+    let site_options = site_options::read(path, kind, &common.options, &common.omit, reader);
     let backend = BackendSettings::read(kind, path, &section, &COMMON_KEYS, reader)?;
     common.validate(path, reader);
+
+    let mut pool_options = BTreeMap::new();
+    for (name, pool) in backend.pools() {
+        let options =
+            site_options::read(&format!("{path}.pools.{name}"), kind, &pool.options, &pool.omit, reader);
+        pool_options.insert(name.clone(), options);
+    }
     let cluster =
         ClusterConfig { backend, times: common.cleanup_times(), raw_settings: json!([kind, section]) };
 
@@ -108,6 +125,10 @@ pub(super) fn read(
         description: common.description,
         labels: common.labels,
         allowed,
+        allowed_for_own_accounts,
+        denied: common.deny.iter().collect(),
+        site_options,
+        pool_options,
         weight: common.weight.unwrap_or(defaults.weight),
         hold_limit: common.hold_limit.unwrap_or(defaults.hold_limit),
         array_window: common.array_window.unwrap_or(defaults.array_window),
@@ -164,9 +185,10 @@ impl CommonSection {
             .collect();
 
         // A typo in `deny` would silently allow the setting that the site meant to forbid.
+        let deniable = [allowed.clone(), native::allowed_for_own_accounts(self.kind)].concat();
         for (index, setting) in self.deny.iter().enumerate() {
-            if !allowed.contains(&setting.as_str())
-                && let Some(similar) = allowed.iter().find(|candidate| is_typo_of(setting, candidate))
+            if !deniable.contains(&setting.as_str())
+                && let Some(similar) = deniable.iter().find(|candidate| is_typo_of(setting, candidate))
             {
                 reader.report(
                     format!("{path}.deny[{index}]"),
@@ -175,7 +197,12 @@ impl CommonSection {
             }
         }
 
-        allowed.into_iter().filter(|setting| self.deny.iter().all(|denied| denied != setting)).collect()
+        self.without_denied(allowed)
+    }
+
+    fn without_denied(&self, settings: Vec<&str>) -> AllowList {
+        let denied: AllowList = self.deny.iter().collect();
+        settings.into_iter().filter(|setting| !denied.has(setting)).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 use tolvo_model::{
-    ClusterKind, IssuerName, PoolName, ProjectName, UserId, VolumeName,
+    ClusterKind, IssuerName, OptionValue, PoolName, ProjectName, UserId, VolumeName,
     allow_list::AllowList,
     identity::RunAs,
     names::UnixUser,
@@ -15,7 +15,7 @@ use tolvo_model::{
 };
 use utoipa::ToSchema;
 
-use super::reader::Reader;
+use super::{reader::Reader, site_options};
 
 const MAX_KUBERNETES_NAME_LENGTH: usize = 63;
 
@@ -28,6 +28,12 @@ pub(super) struct GrantSection {
     shared_user: Option<UnixUser>,
     users_from: Option<IssuerName>,
     account: Option<String>,
+    /// Options that every job of the project gets on the cluster.
+    #[serde(default)]
+    options: BTreeMap<String, OptionValue>,
+    /// Options that are never sent for the project's jobs.
+    #[serde(default)]
+    omit: Vec<String>,
     project: Option<ProjectName>,
     send_secrets: Option<bool>,
     lend_on: Option<bool>,
@@ -45,6 +51,11 @@ pub(super) struct GrantSection {
 impl GrantSection {
     /// Each `take_` method removes the keys that it reads. Keys that remain do not apply to this `kind`.
     pub(super) fn read(mut self, path: &str, kind: ClusterKind, reader: &mut Reader) -> Option<Grant> {
+        let site_options = site_options::read(path, kind, &self.options, &self.omit, reader);
+        if self.account.is_some() && self.options.contains_key("account") {
+            reader.report(format!("{path}.options.account"), "the grant also has `account`; keep one");
+        }
+
         let scheduler = kind.descriptor();
         let identity = match scheduler.identity {
             JobIdentity::GatewayUser => Some(IdentityMapping::Shared(RunAs::Gateway)),
@@ -76,6 +87,7 @@ impl GrantSection {
             volumes,
             pull_secrets: self.pull_secrets,
             borrowing,
+            site_options,
         })
     }
 

@@ -150,3 +150,57 @@ fn invalid_access_price_and_quota_settings_are_refused() {
         ]
     );
 }
+
+#[test]
+fn site_options_are_read_at_each_level_and_deny_restores_the_strict_list() {
+    let text = r#"
+        [clusters.a]
+        kind = "slurm"
+        ssh = { host = "h", user = "u" }
+        options = { qos = "normal", nice = 5, uenv = "base", mem-per-cpu = true }
+        omit = ["mem"]
+        deny = ["exclusive", "reservation", "licenses", "gres"]
+        pools.gpu.options.constraint = "gpu"
+        [clusters.b]
+        kind = "pbs"
+        ssh = { host = "h", user = "u" }
+        deny = ["exclusive", "site-resources"]
+        [projects.p]
+        clusters.b = { shared_user = "lab", options.filesystems = "home:work", omit = ["select"] }
+    "#;
+    let policy = load(text, &[]).1.unwrap().policy;
+    let slurm = &policy.clusters["a"];
+    assert!(slurm.site_options.options.len() == 4 && slurm.site_options.omits("mem"));
+    assert_eq!(slurm.pool_options["gpu"].options["constraint"], "gpu".into());
+    assert!(policy.projects["p"].grants["b"].site_options.omits("select"));
+    assert!(policy.clusters.values().all(|cluster| cluster.allowed_for_own_accounts.entries().count() == 0));
+}
+
+#[test]
+fn site_options_that_could_not_work_are_refused() {
+    let text = r#"
+        clusters.a = { kind = "slurm", ssh = { host = "h", user = "u" }, omit = ["memory", "--mem", "output"] }
+        clusters.b = { kind = "slurm", ssh = { host = "h", user = "u" }, options = { qso = "a", time = 5, hold = false } }
+        clusters.c = { kind = "slurm", ssh = { host = "h", user = "u" }, pools.p = { options.qos = "a", omit = ["qos"] } }
+        clusters.d = { kind = "pbs", ssh = { host = "h", user = "u" }, options.own = "a,ncpus=9", omit = ["time"] }
+        clusters.e = { kind = "local", pools.p = {}, omit = ["mem"] }
+        projects.p.clusters.a = { shared_user = "lab", account = "a", options = { account = "b", gres = "gpu:1" } }
+    "#;
+    assert_eq!(
+        errors(text),
+        [
+            "line 2: clusters.a.omit[0]: sbatch has no such option; did you mean `mem`?",
+            "line 2: clusters.a.omit[1]: write the option's long name without dashes in front",
+            "line 2: clusters.a.omit[2]: Tolvo needs `output` to run and follow a job",
+            "line 3: clusters.b.options.hold: `false` would send nothing; to keep an option from being sent, list it in `omit`",
+            "line 3: clusters.b.options.qso: there is no such option; did you mean `qos`?",
+            "line 3: clusters.b.options.time: `time` would override what Tolvo itself passes to sbatch",
+            "line 4: clusters.c.pools.p.omit[0]: `qos` is also in `options`; keep one",
+            "line 5: clusters.d.omit[0]: Tolvo sends no such option; did you mean `walltime`?",
+            "line 5: clusters.d.options.own: must not hold a comma",
+            "line 6: clusters.e.omit: applies only to Slurm and PBS clusters",
+            "line 7: projects.p.clusters.a.options.account: the grant also has `account`; keep one",
+            "line 7: projects.p.clusters.a.options.gres: must not name accelerators; give those as `resources.accelerator`",
+        ]
+    );
+}

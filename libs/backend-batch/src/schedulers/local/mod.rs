@@ -12,6 +12,7 @@ use tolvo_model::{
 };
 
 use crate::{
+    refusal::UserLimit,
     scheduler::{Discovery, EndReason, JobList, JobState, NativeJob, Scheduler, SiteFeatures, invalid_reply},
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
@@ -106,6 +107,10 @@ impl Scheduler for Local {
             Ok(_) => SubmitOutcome::Accepted { native_id: native_id.to_owned() },
             Err(_) => SubmitOutcome::Unknown(reply.error_message()),
         }
+    }
+
+    fn user_limit(&self, _: &str) -> Option<UserLimit> {
+        None
     }
 
     fn list_arguments(&self, attempts: &[&Attempt], _: SiteFeatures) -> Vec<Vec<String>> {

@@ -13,6 +13,7 @@ scheduler_query() {
         server) qstat -Bf ;;
         queues) qstat -Qf ;;
         nodes) pbsnodes -a ;;
+        own-jobs) qselect -u "$(id -un)" ;;
         *) return 2 ;;
     esac
 }

@@ -12,6 +12,7 @@ mod pools;
 mod queues;
 mod records;
 mod submit;
+mod submit_reply;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use tolvo_model::{ClusterKind, PoolName, observation::SubmitOutcome, pool::PbsDi
 
 use self::{pools::Site, records::Record};
 use crate::{
+    refusal::UserLimit,
     scheduler::{Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
@@ -100,7 +102,11 @@ impl Scheduler for Pbs {
     }
 
     fn parse_submit_reply(&self, reply: &Reply) -> SubmitOutcome {
-        submit::parse_reply(reply)
+        submit_reply::parse(reply)
+    }
+
+    fn user_limit(&self, refusal: &str) -> Option<UserLimit> {
+        submit_reply::user_limit(refusal)
     }
 
     fn list_arguments(&self, attempts: &[&Attempt], features: SiteFeatures) -> Vec<Vec<String>> {

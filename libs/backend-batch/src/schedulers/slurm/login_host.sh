@@ -20,6 +20,7 @@ scheduler_query() {
         config) scontrol show config ;;
         partitions) scontrol --oneliner show partition ;;
         all-jobs) env SLURM_TIME_FORMAT=%s squeue --noheader --all --states=pending,running --Format="$2" ;;
+        own-jobs) squeue --noheader --all --user="$UID" --Format=Account: ;;
         *) return 2 ;;
     esac
 }

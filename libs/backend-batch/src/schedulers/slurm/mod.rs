@@ -10,6 +10,7 @@ mod nodes;
 mod pools;
 mod queued_jobs;
 mod submit;
+mod submit_reply;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,7 @@ use tolvo_model::{ClusterKind, PoolName, Timestamp, observation::SubmitOutcome, 
 
 use self::config::SlurmConfig;
 use crate::{
+    refusal::UserLimit,
     scheduler::{Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
@@ -95,7 +97,11 @@ impl Scheduler for Slurm {
     }
 
     fn parse_submit_reply(&self, reply: &Reply) -> SubmitOutcome {
-        submit::parse_reply(reply)
+        submit_reply::parse(reply)
+    }
+
+    fn user_limit(&self, refusal: &str) -> Option<UserLimit> {
+        submit_reply::user_limit(refusal)
     }
 
     fn list_arguments(&self, attempts: &[&Attempt], _: SiteFeatures) -> Vec<Vec<String>> {

@@ -161,3 +161,17 @@ fn a_busy_server_refuses_for_now_and_a_broken_reply_is_unknown() {
     ));
     assert!(matches!(delivery(0, "21.head.cluste*\n", ""), SubmitOutcome::Unknown(_)));
 }
+
+#[test]
+fn only_a_limit_on_one_user_can_be_checked_against_that_users_jobs() {
+    for (refusal, is_for_one_user) in [
+        ("qsub: would exceed complex's per-user limit of jobs in 'Q' state", true),
+        ("qsub: submit error (Maximum number of jobs already in queue for user)", true),
+        ("qsub: would exceed group lab's limit on resource ncpus", false),
+        ("qsub: Maximum number of jobs already in queue", false),
+    ] {
+        let outcome = Pbs::default().parse_submit_reply(&reply(38, "", refusal));
+        assert!(matches!(outcome, SubmitOutcome::NotTaken(SubmitError::Later(_))), "{refusal}");
+        assert_eq!(Pbs::default().user_limit(refusal).is_some(), is_for_one_user, "{refusal}");
+    }
+}
