@@ -135,7 +135,7 @@ impl BatchCluster {
             .enumerate()
             .filter_map(|(index, outcome)| Some((index, limit_of(outcome)?)))
             .collect();
-        if limits.is_empty() {
+        if limits.is_empty() || self.wait_for_turn(account).await.is_err() {
             return Vec::new();
         }
 
