@@ -36,8 +36,8 @@ mark_finished() { set_attribute "$1" job_state "$(by_dialect C F)"; }
 # walltime.
 run_job() {
     local job=$server/jobs/$1 status='' shell
-    (umask 077 && : >"$job/.spool" && cd && exec env -i HOME="$HOME" USER="$current_user" PBS_JOBID="$1" PBS_NODEFILE="$job/.nodes" \
-        setsid "$4" -l <<<"$job/.script" >>"$job/.spool" 2>&1) &
+    (umask 077 && : >"$job/.spool" && cd && exec env -i HOME="$HOME" USER="$current_user" PATH=/bin:/usr/bin SHELL="$4" \
+        PBS_JOBID="$1" PBS_NODEFILE="$job/.nodes" setsid "$4" -l <<<"$job/.script" >>"$job/.spool" 2>&1) &
     shell=$!
     set_attribute "$1" "$(by_dialect start_count run_count)" 1
     set_attribute "$1" job_state R
@@ -156,7 +156,7 @@ qdel() {
 # pbsdsh -n LINE -- COMMAND...: like the real command, it forwards SIGTERM but not the task's exit status.
 pbsdsh() {
     local task
-    env -i HOME="$HOME" PBS_JOBID="${PBS_JOBID:?}" STANDIN_NODE="$(sed -n "$(($2 + 1))p" "${PBS_NODEFILE:?}")" "${@:4}" &>/dev/null &
+    env -i HOME="$HOME" PATH=/bin:/usr/bin PBS_JOBID="${PBS_JOBID:?}" STANDIN_NODE="$(sed -n "$(($2 + 1))p" "${PBS_NODEFILE:?}")" "${@:4}" &>/dev/null &
     task=$!
     trap 'kill "$task"; exit 1' TERM
     wait "$task" || echo "pbsdsh: task $2 exit status $?"

@@ -106,7 +106,7 @@ async fn assert_conda_is_found(logins: Logins) {
     let api = logins.site.api("bash");
 
     let id = api.submit(&merged(&shell("echo $CONDA_PREFIX"), &json!({"conda": "jupyter"}))).await;
-    let prefix = home_of("bash").join("micromamba/envs/jupyter");
+    let prefix = home_of("bash").join("micromamba/envs/jupyter").canonicalize().unwrap();
     assert_eq!(log_of_success(&api, &id).await, format!("{}\n", prefix.display()));
 }
 

@@ -73,7 +73,7 @@ async fn a_cancelled_command_under_the_stand_in_gets_the_signal() {
     let _gateway = logins.site.start().await;
     let api = logins.site.api("pyxis");
 
-    let script = "trap 'echo saved; exit' TERM; echo up; while :; do sleep 300 & wait; done";
+    let script = "trap 'echo saved; exit' TERM; echo up; while :; do sleep 0.1; done";
     let id = api.submit(&merged(&shell(script), &json!({"image": "python:3.12"}))).await;
     api.wait_for_log_text(&id, "up\n").await;
     api.stop(&id).await;

@@ -8,14 +8,17 @@
 # An interactive shell may wait for a user who is not there, so it is killed after this many seconds.
 tolvo_terminal_timeout=20
 
-# A command line that sh, csh and fish all read in the same way. It prints these fields, and ends each with a NUL: a
-# marker, its $0, its parent's program, the umask, the limits, each variable, and an empty field. With the $0 `input` it
-# then kills the shell, which would otherwise go on to run its logout scripts and to save its history.
+# A command line that sh, csh and fish all read in the same way. It prints a report, in fields that each end with a NUL:
+# a marker, its $0, the umask, the limits, each variable, and an empty field.
+#
+# With the $0 `input`, it goes on to describe the shell that has run it: its program, its arguments, each variable that it
+# was started with, and an empty field. Then it kills that shell, which would otherwise run its logout scripts.
 # shellcheck disable=SC2016 # The inner shell expands the parameters.
-printf -v tolvo_report_command "/bin/bash --norc -pc '%s; %s; %s'" \
-    'PATH=/usr/bin:/bin; printf "\0%s" tolvo-environment "$0" "$(readlink /proc/$PPID/exe)" "$(umask)" "$(ulimit -Sa)"' \
-    'printf "\0"; cat /proc/$$/environ; printf "\0"' \
-    '[[ $0 == argument ]] || kill -KILL $PPID'
+printf -v tolvo_report_command "/bin/bash --norc -pc '%s; %s; %s; %s'" \
+    'PATH=/usr/bin:/bin; printf "%s\0" "" tolvo-environment "$0" "$(umask)" "$(ulimit -Sa)"' \
+    'cat /proc/$$/environ; printf "\0"; [[ $0 == input ]] || exit' \
+    'printf "%s\0" "$(readlink /proc/$PPID/exe)" "$(tr "\0" " " </proc/$PPID/cmdline)"' \
+    'cat /proc/$PPID/environ; printf "\0"; kill -KILL $PPID'
 
 # Reads `NAME=VALUE` fields into `tolvo_entries`. Fails if the input ends before an empty field.
 tolvo_read_entries() {
@@ -29,17 +32,20 @@ tolvo_read_entries() {
 }
 
 # Skips what the login scripts have printed, and reads the report. Fails if the shell has ended without one.
+# `tolvo_reader` is the shell that has read the report command from its input, and is empty if none has.
 tolvo_read_report() {
-    local LC_ALL=C tolvo_field
-    while IFS= read -rd '' tolvo_field && [[ $tolvo_field != tolvo-shell-ended ]]; do
-        [[ $tolvo_field == tolvo-environment ]] || continue
-        for tolvo_field in tolvo_command_source tolvo_reporting_shell tolvo_umask tolvo_limits; do
-            IFS= read -rd '' "${tolvo_field?}" || return
-        done
-        tolvo_read_entries
-        return
+    local LC_ALL=C tolvo_field tolvo_source tolvo_final_entries
+    tolvo_reader=''
+    until [[ $tolvo_field == tolvo-environment ]]; do
+        IFS= read -rd '' tolvo_field && [[ $tolvo_field != tolvo-shell-ended ]] || return
     done
-    return 1
+    read -rd '' tolvo_source && read -rd '' tolvo_umask && read -rd '' tolvo_limits && tolvo_read_entries || return
+    [[ $tolvo_source == input ]] || return 0
+
+    tolvo_final_entries=("${tolvo_entries[@]}")
+    read -rd '' tolvo_reader && read -rd '' tolvo_reader_arguments && tolvo_read_entries || return
+    tolvo_reader_entries=("${tolvo_entries[@]}")
+    tolvo_entries=("${tolvo_final_entries[@]}")
 }
 
 # Whether a variable describes one shell process, or would change how this one works.
@@ -113,7 +119,7 @@ tolvo_import_from_login() {
 # tolvo_import_from_terminal SHELL
 # The shell is interactive, but gets no terminal. With one, a login script could attach it to the user's tmux session.
 tolvo_import_from_terminal() {
-    local tolvo_command_source tolvo_reporting_shell tolvo_limit=(timeout -s KILL "$tolvo_terminal_timeout")
+    local tolvo_limit=(timeout -s KILL "$tolvo_terminal_timeout") tolvo_program tolvo_flags tolvo_plain_entries
     local tolvo_interactive=(-i -c "exec $tolvo_report_command argument")
     case ${1##*/} in
         # csh takes no other option beside -l. It sets `prompt`, which its scripts test, whenever it reads its input.
@@ -121,34 +127,42 @@ tolvo_import_from_terminal() {
         *) tolvo_import_from "${tolvo_limit[@]}" "$1" -l "${tolvo_interactive[@]}" || return ;;
     esac
 
-    # A shell that a login script has started saw no terminal, and has skipped files such as ~/.zshrc. It is run again,
-    # and may itself be replaced.
+    # A shell that a login script has started saw no terminal, and has skipped files such as ~/.zshrc. It is started again
+    # in the same way, but as an interactive shell, and may itself be replaced.
     for _ in 1 2; do
-        [[ $tolvo_command_source == input && ${tolvo_reporting_shell##*/} =~ ^(bash|zsh|fish|m?ksh) ]] || break
-        tolvo_import_from "${tolvo_limit[@]}" "$tolvo_reporting_shell" "${tolvo_interactive[@]}" || {
-            tolvo_warn_of_login "the interactive start-up files of ${tolvo_reporting_shell##*/}" "without them"
+        [[ ${tolvo_reader##*/} =~ ^(bash|zsh|fish|m?ksh) ]] && ((${#tolvo_reader_entries[@]})) || break
+        tolvo_program=$tolvo_reader
+        tolvo_flags=()
+        if [[ "$tolvo_reader_arguments " =~ ^-|\ (--login|-[a-z]*l[a-z]*)\  ]]; then tolvo_flags=(-l); fi
+
+        tolvo_plain_entries=("${tolvo_entries[@]}")
+        tolvo_entries=("${tolvo_reader_entries[@]}")
+        tolvo_replace_environment
+        if ! tolvo_import_from "${tolvo_limit[@]}" "$tolvo_program" "${tolvo_flags[@]}" "${tolvo_interactive[@]}"; then
+            tolvo_entries=("${tolvo_plain_entries[@]}")
+            tolvo_replace_environment
+            tolvo_warn_of_plain_login
             break
-        }
+        fi
     done
 }
 
-# tolvo_warn_of_login SCRIPTS CONSEQUENCE
-# The wrapper prints this variable at the top of the job's log.
-tolvo_warn_of_login() {
-    export TOLVO_LOGIN_WARNING="$1 ended the shell or did not finish, so the job runs $2"
+# The wrapper prints TOLVO_LOGIN_WARNING at the top of the job's log.
+tolvo_warn_of_plain_login() {
+    export TOLVO_LOGIN_WARNING="your login scripts end an interactive shell that has no terminal, or take over"
+    TOLVO_LOGIN_WARNING+=" $tolvo_terminal_timeout seconds in it, so the job runs with what they set in a non-interactive one"
 }
 
 # tolvo_load_environment login|terminal
 # Loads what a login shell of `SHELL` sets up. With `terminal` the shell is interactive, as when the user logs in.
 tolvo_load_environment() {
-    local tolvo_shell=${SHELL:-/bin/bash} tolvo_own_term=$TERM
-    local tolvo_command_source tolvo_reporting_shell
+    local tolvo_shell=${SHELL:-/bin/bash} tolvo_own_term=$TERM tolvo_code
 
     if [[ $1 == terminal ]]; then
         # Start-up files often stop early on a dumb terminal. The job has no terminal, so it does not keep this value.
         export TERM=xterm
         tolvo_import_from_terminal "$tolvo_shell"
-        local tolvo_code=$?
+        tolvo_code=$?
         TERM=$tolvo_own_term
         export -n TERM
         ((tolvo_code)) || return 0
@@ -156,8 +170,8 @@ tolvo_load_environment() {
 
     if ! tolvo_import_from_login "$tolvo_shell"; then
         tolvo_import_from /bin/bash --norc -c "source /etc/profile; exec $tolvo_report_command argument"
-        tolvo_warn_of_login "your login scripts" "with the environment of /etc/profile"
+        export TOLVO_LOGIN_WARNING="your login scripts end the shell, so the job runs with the environment of /etc/profile"
     elif [[ $1 == terminal ]]; then
-        tolvo_warn_of_login "in an interactive shell your login scripts" "with what they set in a non-interactive one"
+        tolvo_warn_of_plain_login
     fi
 } 2>/dev/null
