@@ -115,5 +115,8 @@ pub struct Pool {
     pub needs_image: bool,
     /// The image for a job that sets none.
     pub default_image: Option<String>,
+    /// Whether the pool takes only those of the caller's jobs that name it or its queue.
+    #[serde(default)]
+    pub opt_in: bool,
     pub labels: BTreeMap<String, String>,
 }

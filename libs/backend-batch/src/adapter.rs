@@ -1,6 +1,8 @@
 //! The adapter that every batch scheduler shares.
 
+mod access_cache;
 mod access_check;
+mod account_access;
 mod backend;
 mod batching;
 mod cluster;

@@ -11,6 +11,7 @@
 mod accounts;
 mod adapter;
 mod attempt_files;
+mod groups;
 mod job_dir;
 mod job_options;
 mod logs;

@@ -4,8 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use tolvo_backend::{ClusterError, ClusterErrorKind, Launch, PoolSettings};
 use tolvo_model::{
-    ByteSize, Cause, ClusterKind, Cpus, Failure, PoolName, Timespan, Timestamp, Waiting, cluster::Inventory,
-    observation::SubmitOutcome, pool::Pool, record::Attempt,
+    ByteSize, Cause, ClusterKind, Cpus, Failure, PoolName, Timespan, Timestamp, Waiting,
+    access::{Association, Qos, SiteAccess},
+    cluster::Inventory,
+    names::UnixUser,
+    observation::SubmitOutcome,
+    pool::Pool,
+    record::Attempt,
 };
 
 use crate::{
@@ -27,6 +32,12 @@ pub(crate) trait Scheduler: Send + Sync {
 
     /// Parses the replies to [`Scheduler::inventory_queries`], which are in the same order.
     fn parse_inventory(&self, replies: &[Reply]) -> Result<Discovery, ClusterError>;
+
+    /// The queries that ask the site's accounting about `users`. A scheduler without accounting has none.
+    fn accounting_queries(&self, site: &SiteAccess, users: &[UnixUser]) -> Vec<SchedulerQuery>;
+
+    /// Parses the replies to [`Scheduler::accounting_queries`]. Returns `None` if the accounting did not answer.
+    fn parse_accounting(&self, replies: &[Reply]) -> Option<AccountingAnswer>;
 
     /// The arguments of `scheduler_submit` that follow the attempt's name.
     fn submit_options(&self, launch: &Launch) -> Vec<String>;
@@ -58,6 +69,13 @@ pub(crate) trait Scheduler: Send + Sync {
 pub(crate) struct Discovery {
     pub(crate) inventory: Inventory,
     pub(crate) features: SiteFeatures,
+}
+
+/// What a site's accounting has said about some users.
+pub(crate) struct AccountingAnswer {
+    /// A user who has no association, or whose associations the caller may not see, is left out.
+    pub(crate) associations: BTreeMap<UnixUser, Vec<Association>>,
+    pub(crate) qos: BTreeMap<String, Qos>,
 }
 
 /// The settings of a site's scheduler that change how jobs must be listed.
@@ -207,13 +225,18 @@ pub(crate) fn contains_any(text: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase))
 }
 
-/// Returns the pools that the configuration declares. `resolve` finds the hardware that a declaration means, and applies
-/// the declaration's overrides. It is an error if no declaration matches anything.
+/// Returns the pools that the configuration declares, or all the discovered ones if it declares none. `resolve` finds the
+/// hardware that a declaration means, and applies the declaration's overrides. It is an error if no declaration matches
+/// anything.
 pub(crate) fn resolve_declared_pools(
     discovered: &[Pool],
     declared: &BTreeMap<PoolName, PoolSettings>,
     resolve: impl Fn(&PoolName, &PoolSettings) -> Option<Pool>,
 ) -> Result<Vec<Pool>, ClusterError> {
+    if declared.values().all(PoolSettings::only_adjusts) {
+        return Ok(adjust_discovered_pools(discovered, declared));
+    }
+
     let mut pools = Vec::new();
     for (name, settings) in declared {
         match resolve(name, settings) {
@@ -228,4 +251,16 @@ pub(crate) fn resolve_declared_pools(
         return Err(ClusterError::new(ClusterErrorKind::Configuration, message));
     }
     Ok(pools)
+}
+
+/// Applies to each pool the settings under its own name, or else those under the name of its queue.
+fn adjust_discovered_pools(discovered: &[Pool], adjustments: &BTreeMap<PoolName, PoolSettings>) -> Vec<Pool> {
+    let adjust = |pool: &Pool| {
+        let of_queue = || adjustments.get(pool.address.queue.as_deref()?);
+        match adjustments.get(&pool.name).or_else(of_queue) {
+            Some(settings) => settings.applied_to(pool.clone()),
+            None => pool.clone(),
+        }
+    };
+    discovered.iter().map(adjust).collect()
 }

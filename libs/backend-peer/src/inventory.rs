@@ -103,6 +103,10 @@ fn borrowed_pool(offered: &OfferedPool, cluster: &OfferedCluster, account: &Peer
         labels: cluster.labels.clone().into_iter().chain(pool.labels).collect(),
         is_default: offered.is_default,
         by_name_only: false,
+        opt_in: pool.opt_in.then_some(true),
+        shapes: Vec::new(),
+        is_exclusive: false,
+        has_untracked_memory: false,
         empty_since: None,
         rate: offered.rate.map(Into::into),
     })

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tolvo_model::{
     OptionValue,
     hardware::{Accelerator, AcceleratorKind, Device, MigProfile, Model, Vendor},
-    pool::{ImageSupport, Pool},
+    pool::{ImageSupport, NodeShape, Pool},
     units::{ByteSize, Cpus, Quantity, Timespan},
 };
 use utoipa::ToSchema;
@@ -38,6 +38,8 @@ pub struct PoolSettings {
     pub properties: Option<Vec<String>>,
     #[schema(value_type = Option<u32>, minimum = 1)]
     pub ppn: Option<NonZeroU32>,
+    pub features: Option<Vec<String>>,
+    pub opt_in: Option<bool>,
 }
 
 /// A pool's accelerators as the configuration describes them.
@@ -53,6 +55,13 @@ pub struct AcceleratorSettings {
 }
 
 impl PoolSettings {
+    /// Whether the settings only say how jobs use a discovered pool. Such settings declare no pool, so they do not hide
+    /// the pools that the configuration leaves out.
+    pub fn only_adjusts(&self) -> bool {
+        let rest = Self { opt_in: None, options: BTreeMap::new(), omit: Vec::new(), ..self.clone() };
+        rest == Self::default() && rest != *self
+    }
+
     /// Returns the discovered `pool` with these settings applied on top.
     pub fn applied_to(&self, mut pool: Pool) -> Pool {
         if let Some(declared) = &self.accelerator {
@@ -72,6 +81,14 @@ impl PoolSettings {
 
         pool.cpus_per_node = self.cpus_per_node.or(pool.cpus_per_node);
         pool.memory_per_node = self.memory_per_node.or(pool.memory_per_node);
+        for NodeShape { size, .. } in &mut pool.shapes {
+            let devices = self.accelerator.as_ref().and_then(|accelerator| accelerator.count_per_node);
+            let is_undiscovered_device = self.accelerator.is_some() && size.devices == 0;
+            size.devices = devices.map_or(size.devices.max(is_undiscovered_device.into()), NonZeroU32::get);
+            size.cpus = self.cpus_per_node.unwrap_or(size.cpus);
+            size.memory = self.memory_per_node.or(size.memory);
+        }
+        pool.opt_in = self.opt_in.or(pool.opt_in);
         pool.max_time = self.max_time.or(pool.max_time);
         pool.default_time = self.default_time.or(pool.default_time);
         pool.extra_per_node.extend(self.extra_per_node.clone());

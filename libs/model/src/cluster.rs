@@ -3,12 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     num::NonZeroU32,
+    sync::Arc,
 };
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    access::SiteAccess,
     allow_list::AllowList,
     names::{ClusterName, PoolName, UnixUser},
     peer::LentCluster,
@@ -133,6 +135,9 @@ pub struct Inventory {
     /// The accounts that hang. They belong to any project, so a user must be shown only some of them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unresponsive_accounts: UnresponsiveAccounts,
+    /// Who may use which queue. It is shared, because routing often copies an inventory to change its free capacity.
+    #[serde(default, skip_serializing_if = "SiteAccess::is_empty")]
+    pub access: Arc<SiteAccess>,
 }
 
 impl Inventory {
@@ -167,6 +172,7 @@ impl Inventory {
             missing_rights: BTreeMap::new(),
             lent: BTreeMap::new(),
             unresponsive_accounts: BTreeMap::new(),
+            access: Arc::default(),
         }
     }
 

@@ -7,12 +7,13 @@
 //! - Types that only the API has: [`wire`], [`verdict`], [`finding`] and the errors in [`validation`].
 //! - What is stored about a job: [`record`], which changes only through [`transition`], and the
 //!   [`steps`] that a record needs next.
-//! - What is known about a cluster: [`cluster`], [`pool`], [`software`], [`peer`] and [`schedulers`].
+//! - What is known about a cluster: [`cluster`], [`pool`], [`access`], [`software`], [`peer`] and [`schedulers`].
 //! - Who may do what: [`policy`] and [`identity`].
 //!
 //! A stored type must not implement `ToSchema`. API documents require that trait of all their fields, so the compiler
 //! then keeps the type out of the API, and it stays free to change.
 
+pub mod access;
 pub mod allow_list;
 pub mod array;
 pub mod cleanup;

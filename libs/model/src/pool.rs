@@ -2,6 +2,7 @@
 
 mod address;
 mod load;
+mod shape;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     address::{PbsAddress, PbsDialect, PoolAddress},
     load::{Basis, NodeCapacity, PoolLoad, RemainingQuota, Reservation},
+    shape::{NodeShape, NodeSize},
 };
 use crate::{
     hardware::Accelerator,
@@ -39,6 +41,16 @@ pub struct Pool {
     pub cpu_step: Cpus,
     pub threads_per_core: u32,
     pub memory_per_node: Option<ByteSize>,
+    /// Every distinct shape of node, the largest first. The pool's own sizes are those of the first. If the list is
+    /// empty, all nodes have the pool's own sizes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<NodeShape>,
+    /// Whether every job is given whole nodes.
+    #[serde(default)]
+    pub is_exclusive: bool,
+    /// Whether the scheduler allocates no memory, so that the jobs on a node share all of it.
+    #[serde(default)]
+    pub has_untracked_memory: bool,
     pub extra_per_node: BTreeMap<String, Quantity>,
     pub max_time: Option<Timespan>,
     pub default_time: Option<Timespan>,
@@ -47,8 +59,13 @@ pub struct Pool {
     pub labels: BTreeMap<String, String>,
     /// Whether the scheduler uses this pool for a job that names no queue.
     pub is_default: bool,
-    /// Whether the pool is used only for jobs that name it or its queue.
+    /// Whether the pool is left out of listings, and used only for jobs that name it or its queue. Listing it in a grant
+    /// counts as naming it.
     pub by_name_only: bool,
+    /// Whether the pool takes only jobs that name it or its queue, although it is listed. If this is not configured,
+    /// it depends on whether the pool's jobs can be preempted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opt_in: Option<bool>,
     /// Since when a discovered pool has had no nodes, which happens under an autoscaler.
     pub empty_since: Option<Timestamp>,
     /// The lender's prices, for a borrowed pool.
@@ -70,6 +87,9 @@ impl Pool {
             cpu_step: Cpus::ONE,
             threads_per_core: 1,
             memory_per_node: None,
+            shapes: Vec::new(),
+            is_exclusive: false,
+            has_untracked_memory: false,
             extra_per_node: BTreeMap::new(),
             max_time: None,
             default_time: None,
@@ -78,6 +98,7 @@ impl Pool {
             labels: BTreeMap::new(),
             is_default: false,
             by_name_only: false,
+            opt_in: None,
             empty_since: None,
             rate: None,
         }
@@ -87,6 +108,19 @@ impl Pool {
     /// lender's scheduler.
     pub fn scheduler(&self, kind: ClusterKind) -> ClusterKind {
         self.address.peer.as_ref().map_or(kind, |peer| peer.scheduler)
+    }
+
+    /// Returns the pool as it would be if all its nodes had this size.
+    pub fn with_node_size(&self, size: NodeSize) -> Self {
+        let mut pool = Self { cpus_per_node: Some(size.cpus), memory_per_node: size.memory, ..self.clone() };
+        pool.shapes.clear();
+        if let Some(accelerator) = &mut pool.accelerator {
+            accelerator.count = size.devices;
+        }
+        if pool.is_exclusive {
+            pool.cpu_step = size.cpus;
+        }
+        pool
     }
 
     /// The key under which nodes count this pool's devices. Pools that share devices have the same key.

@@ -152,6 +152,8 @@ string_enum! {
         NoWorkdir = "no_workdir",
         /// A module or conda environment is not among those that its cluster is known to have.
         UnlistedSoftware = "unlisted_software",
+        /// No pool is known to take the job under the user's account, so the cluster may still reject it.
+        UnconfirmedAccess = "unconfirmed_access",
         /// The job asks for mail, and none can be sent.
         NoMail = "no_mail",
         /// An output does not exist, or could not be collected.

@@ -48,8 +48,14 @@ string_enum! {
         Quota = "quota",
         /// The project's grant maps the user to no account on the cluster.
         Account = "account",
+        /// The scheduler does not let the user, their account or their QOS use the pool, or is not known to.
+        Access = "access",
+        /// The pool takes only jobs that name it or its queue.
+        OptIn = "opt_in",
         /// The job's `placement` excludes the pool.
         Placement = "placement",
+        /// No node of the pool has the features that the job's constraint asks for.
+        Constraint = "constraint",
         /// The job has native settings that the cluster does not allow.
         NotAllowed = "not_allowed",
         /// The job has an image and the pool cannot run one, or the pool requires an image and the job has none.

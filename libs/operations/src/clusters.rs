@@ -9,10 +9,10 @@ use tolvo_model::{
     identity::RunAs,
     names::UnixUser,
     policy::{Grant, IdentityMapping},
-    pool::{ImageSupport, Pool},
+    pool::ImageSupport,
     software::Software,
 };
-use tolvo_routing::{Capacity, Ledger};
+use tolvo_routing::{Capacity, Ledger, UsablePool};
 
 use crate::{Error, Scope, paging::page_size};
 
@@ -26,6 +26,7 @@ impl Scope {
         let limit = page_size(query.limit)?;
         let statuses = self.operations.cluster_statuses().await?;
         let ledger = self.ledger(&statuses, None).await?;
+        let router = self.router(&ledger)?;
         let unknown_status = ClusterStatus::default();
 
         let grants = self.project()?.grants.iter();
@@ -33,8 +34,16 @@ impl Scope {
         let views = remaining.by_ref().take(limit).filter_map(|(name, grant)| {
             let policy = self.operations.policy.clusters.get(name)?;
             let status = statuses.get(name).unwrap_or(&unknown_status);
-            let mut view =
-                cluster_view(name, policy, grant, status, self.unresponsive_accounts(grant, status), &ledger);
+            let pools = router.usable_pools(name, self.caller.person());
+            let mut view = cluster_view(
+                name,
+                policy,
+                grant,
+                status,
+                self.unresponsive_accounts(grant, status),
+                &pools,
+                &ledger,
+            );
             if grant.gives_own_account(self.caller.person()) {
                 view.allowed.extend(policy.allowed_for_own_accounts.entries().map(String::from));
                 view.allowed.sort();
@@ -73,13 +82,14 @@ impl Scope {
     }
 }
 
-/// Describes a cluster with only the pools that `grant` offers.
+/// Describes a cluster with only the pools that the caller can use.
 pub(crate) fn cluster_view(
     name: &ClusterName,
     policy: &ClusterPolicy,
     grant: &Grant,
     status: &ClusterStatus,
     unresponsive_accounts: Vec<UnresponsiveAccount>,
+    usable_pools: &[UsablePool],
     ledger: &Ledger,
 ) -> Cluster {
     let inventory = status.inventory.as_ref();
@@ -94,14 +104,11 @@ pub(crate) fn cluster_view(
     let allowed: BTreeSet<&str> =
         lent_clusters.flat_map(|lent| lent.allowed.entries()).chain(policy.allowed.entries()).collect();
 
-    let offered_pools = inventory
-        .iter()
-        .flat_map(|inventory| &inventory.pools)
-        .filter(|pool| grant.allows_without_naming(pool));
-    let pools = offered_pools.map(|pool| {
+    let pools = usable_pools.iter().map(|usable| {
+        let pool = usable.pool;
         let lent_cluster = pool.address.peer.as_ref().and_then(|peer| inventory?.lent.get(&peer.cluster));
         let pool_software = lent_cluster.map_or(&software, |lent| &lent.software);
-        pool_view(pool, policy, grant, pool_software, ledger.capacity(name, &pool.name, shared_account))
+        pool_view(usable, policy, grant, pool_software, ledger.capacity(name, &pool.name, shared_account))
     });
 
     Cluster {
@@ -128,12 +135,13 @@ pub(crate) fn cluster_view(
 }
 
 fn pool_view(
-    pool: &Pool,
+    usable: &UsablePool,
     policy: &ClusterPolicy,
     grant: &Grant,
     software: &Software,
     capacity: Option<Capacity>,
 ) -> tolvo_api::Pool {
+    let UsablePool { pool, is_opt_in, max_time, has_own_container_runtime } = *usable;
     let device_capacity = capacity.filter(|_| pool.accelerator.is_some());
     tolvo_api::Pool {
         name: pool.name.clone(),
@@ -150,14 +158,15 @@ fn pool_view(
         cpus_per_node: pool.cpus_per_node,
         memory_per_node: pool.memory_per_node,
         extra_per_node: pool.extra_per_node.clone(),
-        max_time: pool.max_time,
-        default_time: pool.default_time,
-        runs_images: pool.runs_pods() || software.runs_images(),
+        max_time,
+        default_time: pool.default_time.map(|time| max_time.map_or(time, |limit| limit.min(time))),
+        runs_images: pool.runs_pods() || software.runs_images() || has_own_container_runtime,
         needs_image: pool.images == ImageSupport::Required,
         default_image: match &pool.images {
             ImageSupport::Default(image) => Some(image.clone()),
             ImageSupport::Required | ImageSupport::Unsupported => None,
         },
+        opt_in: is_opt_in,
         labels: pool.labels.clone(),
     }
 }

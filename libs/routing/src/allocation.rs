@@ -2,12 +2,13 @@
 //!
 //! A job with accelerators gets by default the same fraction of a node's CPUs, memory and other resources
 //! as it takes of the node's devices. A file that runs under the scheduler that it was written for keeps
-//! that scheduler's defaults instead.
+//! that scheduler's defaults instead. No default exceeds what the site's limits allow.
 
 use std::collections::BTreeMap;
 
 use tolvo_model::{
-    Accelerator, ByteSize, ClusterKind, Cpus, JobSpec, Quantity, pool::Pool, record::Allocation,
+    Accelerator, ByteSize, ClusterKind, Cpus, JobSpec, Quantity, access::JobLimits, pool::Pool,
+    record::Allocation,
 };
 
 use crate::schedulers;
@@ -42,7 +43,12 @@ impl NodeShare {
 }
 
 /// Returns the CPUs to request for each task, and everything that the job would be allocated in `pool`.
-pub(crate) fn allocate(spec: &JobSpec, pool: &Pool, scheduler: ClusterKind) -> (Cpus, Allocation) {
+pub(crate) fn allocate(
+    spec: &JobSpec,
+    pool: &Pool,
+    scheduler: ClusterKind,
+    limits: &JobLimits,
+) -> (Cpus, Allocation) {
     let resources = &spec.resources;
     let keeps_scheduler_defaults = spec.imported_from == Some(scheduler);
     let share = if keeps_scheduler_defaults { None } else { NodeShare::new(spec, pool) };
@@ -59,13 +65,14 @@ pub(crate) fn allocate(spec: &JobSpec, pool: &Pool, scheduler: ClusterKind) -> (
             requested
         }
         Some(requested) => Cpus::from_millis(requested.millis().next_multiple_of(task_step_millis(pool))),
-        None => default_cpus_per_task(spec, pool, share),
+        None => default_cpus_per_task(spec, pool, share, limits),
     };
     let memory = match resources.memory {
+        None if gets_all_memory(spec, pool, scheduler) => pool.memory_per_node.map(round_down_to_mib),
         None if !keeps_scheduler_defaults => Some(default_memory(pool, share, accelerator.as_ref())),
         requested => requested,
     };
-    let default_time = [pool.default_time, pool.max_time].into_iter().flatten().min();
+    let default_time = [pool.default_time, pool.max_time, limits.time].into_iter().flatten().min();
 
     let mut granted = Allocation {
         nodes: resources.nodes(),
@@ -76,7 +83,38 @@ pub(crate) fn allocate(spec: &JobSpec, pool: &Pool, scheduler: ClusterKind) -> (
         time: resources.time.or(default_time),
     };
     schedulers::rules_for(scheduler).adjust_allocation(spec, pool, cpus_per_task, &mut granted);
+    fit_memory_to_site(spec, pool, limits, &mut granted);
     (cpus_per_task, granted)
+}
+
+/// Whether the job's default is all the memory of a node, because no other job can use the node.
+pub(crate) fn gets_all_memory(spec: &JobSpec, pool: &Pool, scheduler: ClusterKind) -> bool {
+    let has_whole_nodes = pool.is_exclusive || schedulers::rules_for(scheduler).takes_whole_nodes(spec);
+    let leaves_memory_to_tolvo = spec.resources.memory.is_none() && spec.imported_from != Some(scheduler);
+    has_whole_nodes && leaves_memory_to_tolvo && pool.memory_per_node.is_some()
+}
+
+fn round_down_to_mib(memory: ByteSize) -> ByteSize {
+    ByteSize::from_mib(memory.bytes() / ByteSize::from_mib(1).bytes())
+}
+
+fn fit_memory_to_site(spec: &JobSpec, pool: &Pool, limits: &JobLimits, granted: &mut Allocation) {
+    // Without tracking, a request still selects the nodes that are large enough, if their size is known.
+    let is_requested = spec.resources.memory.is_some();
+    if pool.has_untracked_memory && !(is_requested && pool.memory_per_node.is_some()) {
+        granted.memory = None;
+    }
+    let Some(memory) = granted.memory else { return };
+
+    if !is_requested {
+        granted.memory = Some(limits.memory_for(granted).map_or(memory, |limit| limit.min(memory)));
+    } else if let Some(per_cpu) = limits.memory_per_cpu {
+        // The scheduler adds CPUs until the job is within the limit for each.
+        let cpus = memory.bytes().div_ceil(per_cpu.bytes().max(1));
+        let step = node_step_millis(pool);
+        let millis = cpus.saturating_mul(1000).div_ceil(step).saturating_mul(step);
+        granted.cpus = granted.cpus.max(Some(Cpus::from_millis(millis)));
+    }
 }
 
 /// Returns the step, in thousandths of a CPU, in which the scheduler allocates the CPUs of a node.
@@ -95,12 +133,15 @@ fn threads_per_cpu(spec: &JobSpec, pool: &Pool) -> u32 {
 }
 
 /// Divides the job's share of a node among its tasks. A job without a share divides one CPU.
-fn default_cpus_per_task(spec: &JobSpec, pool: &Pool, share: Option<NodeShare>) -> Cpus {
+fn default_cpus_per_task(spec: &JobSpec, pool: &Pool, share: Option<NodeShare>, limits: &JobLimits) -> Cpus {
     let node_millis = match (share, pool.cpus_per_node) {
         (Some(share), Some(node_cpus)) => share.of(node_cpus.millis(), node_step_millis(pool)),
         (None, Some(node_cpus)) => node_cpus.min(Cpus::ONE).millis(),
         (_, None) => Cpus::ONE.millis(),
     };
+    let max_millis = limits.cpus_on_each(spec.resources.nodes()).map_or(u64::MAX, Cpus::millis);
+    let node_millis = node_millis.min(max_millis - max_millis % node_step_millis(pool));
+
     let tasks = u64::from(spec.resources.tasks_per_node().max(1));
     let task_millis = node_millis / (tasks * u64::from(threads_per_cpu(spec, pool)));
 

@@ -4,17 +4,25 @@
 //! pool is plays no part here.
 
 pub(crate) mod accelerator;
+pub(crate) mod access;
 mod borrowing;
 mod environment;
 pub(crate) mod permission;
 pub(crate) mod placement;
 mod quota;
 mod size;
+mod sizing;
 
-use tolvo_model::{JobSpec, Vendor, identity::Person, record::Assignment};
+use tolvo_model::{
+    JobSpec, Vendor,
+    access::{AccessRequest, Permission},
+    identity::Person,
+    record::Assignment,
+};
 
+use self::sizing::Sizing;
 use crate::{
-    allocation, batch_script,
+    batch_script,
     evaluation::{Evaluation, TargetPool},
 };
 
@@ -27,13 +35,6 @@ pub(crate) fn evaluate<'a>(
     target: TargetPool<'a>,
 ) -> Evaluation<'a> {
     let pool = target.pool;
-    let (cpus_per_task, mut granted) = allocation::allocate(spec, pool, target.scheduler);
-
-    // The rate is that of the pool's own device, so it is read before the device's type may be left open.
-    let device = granted.accelerator.as_ref().map(|accelerator| &accelerator.device);
-    let rate = target.policy.rates.as_ref().map(|rates| rates.of(device)).or(pool.rate);
-    let address = batch_script::pool_address(spec, &target, &mut granted);
-
     let mut reasons = placement::check(spec, &target);
     let permit = match permission::check(spec, user, &target) {
         Ok(permit) => Some(permit),
@@ -42,18 +43,44 @@ pub(crate) fn evaluate<'a>(
             None
         }
     };
-    let image = environment::resolve_image(spec, script_bytes, &target).unwrap_or_else(|reason| {
+    let run_as = permit.as_ref().map(|permit| &permit.run_as);
+
+    let mut doubts = Vec::new();
+    let request = AccessRequest::new(spec.native.options(target.scheduler), spec.resources.time, run_as);
+    let terms = access::terms(&request, pool, &target);
+    match &terms.permission {
+        Permission::Granted => {}
+        Permission::NeedsOption(doubt) | Permission::Doubtful(doubt) => doubts.push(doubt.clone()),
+        Permission::Denied(reason) => reasons.push(reason.clone()),
+    }
+    reasons.extend(access::check_opt_in(spec, &request, &target));
+
+    let (spec, sizing) = sizing::fit(spec, &target, &terms);
+    let spec = &*spec;
+    let Sizing { cpus_per_task, mut granted, takes_all_memory, reasons: size_reasons, .. } = sizing;
+
+    // The rate is that of the pool's own device, so it is read before the device's type may be left open.
+    let device = granted.accelerator.as_ref().map(|accelerator| &accelerator.device);
+    let rate = target.policy.rates.as_ref().map(|rates| rates.of(device)).or(pool.rate);
+    let mut address = batch_script::pool_address(spec, &target, &mut granted);
+    address.takes_all_memory = takes_all_memory;
+    address.omits_time = terms.has_unreadable_limits && spec.resources.time.is_none();
+
+    let (software, software_doubt) = access::tools(spec, run_as, &target);
+    doubts.extend(software_doubt);
+    let own_target = TargetPool { software, ..target };
+    let image = environment::resolve_image(spec, script_bytes, &own_target).unwrap_or_else(|reason| {
         reasons.push(reason);
         None
     });
-    reasons.extend(environment::check(spec, &target, permit.as_ref().map(|permit| &permit.run_as)));
+    reasons.extend(environment::check(spec, &own_target, run_as));
     reasons.extend(accelerator::check(spec, vendor, &target));
-    reasons.extend(size::check(&granted, &target));
+    reasons.extend(size_reasons);
     reasons.extend(quota::check(spec, &user.user, &granted, &target));
     reasons.extend(borrowing::check(spec, user, &granted, &target));
 
     let Some(permit) = permit.filter(|_| reasons.is_empty()) else {
-        return Evaluation { target, outcome: Err(reasons) };
+        return Evaluation { target, outcome: Err(reasons), doubts };
     };
     let volumes =
         spec.volumes.iter().filter_map(|name| Some((name.clone(), target.grant.volumes.get(name)?.clone())));
@@ -78,5 +105,5 @@ pub(crate) fn evaluate<'a>(
         // The router sets this once it knows how many pools fit.
         may_move: false,
     };
-    Evaluation { target, outcome: Ok(assignment) }
+    Evaluation { target, outcome: Ok(assignment), doubts }
 }

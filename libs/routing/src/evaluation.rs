@@ -1,7 +1,7 @@
 //! A pool that a job is checked against, and the result of that check.
 
 use tolvo_model::{
-    ClusterKind, ClusterName, Reason,
+    ClusterKind, ClusterName, Reason, Timestamp,
     allow_list::AllowList,
     cluster::{ClusterPolicy, Inventory},
     peer::LentCluster,
@@ -14,6 +14,8 @@ use tolvo_model::{
 
 /// The native option that names the account to bill.
 pub(crate) const ACCOUNT_OPTION: &str = "account";
+/// The native option that selects nodes by their features.
+pub(crate) const CONSTRAINT_OPTION: &str = "constraint";
 
 /// A pool that a project is granted, with everything that is needed to check a job against it.
 ///
@@ -33,6 +35,7 @@ pub(crate) struct TargetPool<'a> {
     /// The native settings that jobs may use.
     pub(crate) allowed: &'a AllowList,
     pub(crate) software: &'a Software,
+    pub(crate) now: Timestamp,
 }
 
 impl<'a> TargetPool<'a> {
@@ -64,6 +67,8 @@ pub(crate) struct Evaluation<'a> {
     pub(crate) target: TargetPool<'a>,
     /// What the job would get in the pool, or the reasons why it can never run there.
     pub(crate) outcome: Result<Assignment, Vec<Reason>>,
+    /// What may keep the job from running in the pool although it fits. Such a pool is a last resort.
+    pub(crate) doubts: Vec<Reason>,
 }
 
 impl Evaluation<'_> {

@@ -11,6 +11,7 @@ mod allocation;
 mod array_window;
 mod batch_script;
 mod checks;
+mod constraint;
 mod diagnosis;
 mod dispatch;
 mod estimate;
@@ -28,6 +29,7 @@ mod site_pin;
 mod software;
 #[cfg(test)]
 mod tests;
+mod usable_pools;
 mod warnings;
 
 pub use dispatch::{WaitingTask, decision_due, dispatch, needs_decision};
@@ -36,3 +38,4 @@ pub use quota::QuotaExcess;
 pub use ranking::Fit;
 pub use refusal::{NoFit, NoPoolFits, UnseenClusters};
 pub use router::{Admitted, Router};
+pub use usable_pools::UsablePool;

@@ -30,8 +30,8 @@ pub(crate) fn movable_from(task: &Task) -> Option<Timestamp> {
     let reason = task.waiting()?.reason;
     let moves = task.moves().count() as u32;
 
-    // A lender that no longer has a pool for the task is worth leaving, even if it was the only choice.
-    let may_move = attempt.assignment.may_move || reason == NoPool;
+    // A pool where the task will never start is worth leaving, even if the task is pinned or had no other choice.
+    let may_move = attempt.assignment.may_move || matches!(reason, NoPool | CannotStart);
     let could_gain =
         matches!(reason, NoPool | Busy | Priority | NodesUnavailable | Quota | CannotStart | Scheduling);
     if !may_move || !could_gain || moves >= MAX_MOVES {
@@ -56,13 +56,24 @@ pub(crate) fn alternatives<'f>(
     fits: &'f [Fit],
     ledger: &Ledger,
 ) -> impl Iterator<Item = &'f Fit> {
-    let current = task.assignment();
-    let wait_reason = task.waiting().map(|waiting| waiting.reason);
-    let current_fit = current.and_then(|current| fits.iter().find(|fit| fit.is_same_pool(current)));
-
-    not_refused(task, fits).filter(move |fit| {
+    let current_fit = task.assignment().and_then(|current| fits.iter().find(|fit| fit.is_same_pool(current)));
+    other_pools(task, fits, ledger).filter(move |fit| {
         current_fit.is_none_or(|current_fit| fit.suitability <= current_fit.suitability)
             && ledger.estimate_start(&fit.assignment).starts_now()
+    })
+}
+
+/// Lists the other pools in which the task is not known to meet the same fate.
+fn other_pools<'f>(task: &Task, fits: &'f [Fit], ledger: &Ledger) -> impl Iterator<Item = &'f Fit> {
+    let current = task.assignment();
+    let wait_reason = task.waiting().map(|waiting| waiting.reason);
+    // A pool that the task has left because it could not start there still looks free.
+    let was_stuck_in = |fit: &Fit| {
+        task.moves().any(|earlier| earlier.stuck_since.is_some() && fit.is_same_pool(&earlier.assignment))
+    };
+
+    not_refused(task, fits).filter(move |fit| {
+        !was_stuck_in(fit)
             && current.is_none_or(|current| {
                 !fit.is_same_pool(current)
                     && !cause_also_applies(wait_reason, current, &fit.assignment, ledger)
@@ -129,6 +140,16 @@ pub(crate) fn destination<'f>(
 
         is_within_quota && is_within_window && !(has_left_pool && is_load_hidden)
     };
-    let choice = ranking::best(alternatives(task, fits, ledger).filter(is_worth_trying), ledger)?;
-    Some(choice.fit)
+    if task.waiting()?.reason != WaitReason::CannotStart {
+        let choice = ranking::best(alternatives(task, fits, ledger).filter(is_worth_trying), ledger)?;
+        return Some(choice.fit);
+    }
+
+    // Any queue is better than one in which the task will never start. A task that depends on its site stays there.
+    let is_reachable = |fit: &&Fit| {
+        let is_allowed_site = fit.assignment.may_move || fit.assignment.cluster == current.cluster;
+        is_allowed_site && ledger.estimate_start(&fit.assignment).accepts_jobs()
+    };
+    let queues = other_pools(task, fits, ledger).filter(is_worth_trying).filter(is_reachable);
+    Some(ranking::best(queues, ledger)?.fit)
 }

@@ -147,6 +147,8 @@ fn distance(reason: &Reason) -> u32 {
         ReasonCode::Vendor => 100,
         ReasonCode::Model => 20,
         ReasonCode::Mig => 10,
+        ReasonCode::Access | ReasonCode::Constraint => 5,
+        ReasonCode::OptIn => 2,
         _ => 1,
     }
 }
@@ -230,7 +232,10 @@ fn list_accelerators(spec: &JobSpec, evaluations: &[Evaluation]) -> Option<Strin
     let requested_kind = spec.resources.accelerator.as_ref()?.kind();
 
     let mut sorted = BTreeSet::new();
-    for Evaluation { target, .. } in evaluations {
+    let is_closed = |evaluation: &Evaluation| {
+        evaluation.rejections().iter().any(|reason| reason.code == ReasonCode::Access)
+    };
+    for Evaluation { target, .. } in evaluations.iter().filter(|evaluation| !is_closed(evaluation)) {
         if let Some(accelerator) = &target.pool.accelerator {
             let is_other_kind = requested_kind != Some(accelerator.device.kind);
             sorted.insert((is_other_kind, target.cluster, accelerator.to_string()));

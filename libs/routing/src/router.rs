@@ -13,7 +13,7 @@ use tolvo_model::{
 
 use crate::{
     batch_script,
-    checks::{accelerator, placement},
+    checks::{accelerator, access, placement},
     evaluation::{Evaluation, TargetPool},
     ledger::Ledger,
     ranking::{self, Fit, LocalPreference},
@@ -106,6 +106,7 @@ impl<'a> Router<'a> {
         let project = self.project;
         let policies = self.clusters;
         let statuses = self.ledger.statuses;
+        let now = self.ledger.now;
 
         let known_clusters = project.grants.iter().filter_map(|(cluster, grant)| {
             let policy = policies.get(cluster)?;
@@ -127,6 +128,7 @@ impl<'a> Router<'a> {
                     scheduler: pool.scheduler(policy.kind),
                     allowed: lent.map_or(&policy.allowed, |lent| &lent.allowed),
                     software: lent.map_or(&inventory.software, |lent| &lent.software),
+                    now,
                 }
             })
         })
@@ -188,6 +190,8 @@ impl<'a> Router<'a> {
 
         batch_script::prefer_default_queue(spec, &mut evaluations);
         placement::prefer_primary_pools(spec, &mut evaluations);
+        placement::prefer_unconstrained_pools(spec, &mut evaluations);
+        access::prefer_certain(&mut evaluations);
         software::prefer_listed(spec, &mut evaluations);
         evaluations
     }

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 
 use tolvo_formats::site_options::{self, Override};
 use tolvo_model::{
-    JobSpec, OptionValue, Vendor, Warning, WarningCode, identity::Person, record::Assignment,
-    site_options::SiteOptions,
+    JobSpec, OptionValue, Reason, ReasonCode, Vendor, Warning, WarningCode, access::AccessRequest,
+    identity::Person, record::Assignment, site_options::SiteOptions,
 };
 
 use crate::{
     checks,
-    evaluation::{Evaluation, TargetPool},
+    evaluation::{CONSTRAINT_OPTION, Evaluation, TargetPool},
     schedulers,
 };
 
@@ -30,6 +30,13 @@ pub(crate) fn evaluate<'a>(
     let spec = with_site_options(spec, &site, &target);
 
     let mut evaluation = checks::evaluate(&spec, script_bytes, user, vendor, target);
+    let address = &target.pool.address;
+    if site.omits(CONSTRAINT_OPTION) && address.has_mixed_devices && !address.features.is_empty() {
+        let message =
+            format!("only a constraint leads to the pool's nodes, and {} takes none", target.cluster);
+        evaluation.outcome =
+            Err([evaluation.rejections(), &[Reason::new(ReasonCode::Constraint, message)]].concat());
+    }
     if let Ok(assignment) = &mut evaluation.outcome {
         grant_defaults_for_omitted(&spec, &site, &target, assignment);
         assignment.site_options = site;
@@ -69,8 +76,15 @@ fn grant_defaults_for_omitted(
     assignment: &mut Assignment,
 ) {
     let pool = target.pool;
+    if !omits_time(site) && !omits_memory(spec, site, target) {
+        return;
+    }
+    let options = spec.native.options(target.scheduler);
+    let request = AccessRequest::new(options, spec.resources.time, Some(&assignment.access));
+    let limits = checks::access::terms(&request, pool, target).limits;
+
     if omits_time(site) {
-        assignment.granted.time = [pool.default_time, pool.max_time].into_iter().flatten().min();
+        assignment.granted.time = [pool.default_time, pool.max_time, limits.time].into_iter().flatten().min();
     }
     if omits_memory(spec, site, target) {
         let mut without_memory = JobSpec {
@@ -84,7 +98,9 @@ fn grant_defaults_for_omitted(
         granted.memory = None;
         let rules = schedulers::rules_for(target.scheduler);
         rules.adjust_allocation(&without_memory, pool, assignment.cpus_per_task, &mut granted);
-        assignment.granted.memory = granted.memory;
+        let memory = granted.memory.filter(|_| !pool.has_untracked_memory);
+        assignment.granted.memory =
+            memory.map(|memory| limits.memory_for(&granted).map_or(memory, |limit| limit.min(memory)));
     }
 }
 

@@ -1,5 +1,6 @@
 //! The unit tests of routing. They share the clusters of [`world`] and the job specs of [`jobs`].
 
+mod access;
 mod admission;
 mod billing;
 mod borrowing;
@@ -11,6 +12,7 @@ mod imported;
 mod jobs;
 mod ledger;
 mod moves;
+mod node_shapes;
 mod own_accounts;
 mod pool_checks;
 mod quota;

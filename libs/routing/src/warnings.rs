@@ -1,7 +1,7 @@
 //! Warns a job's author about what they may not expect in the pool that the job is likely to run in.
 
 use tolvo_formats::native;
-use tolvo_model::{ClusterKind, Cpus, JobSpec, Warning, WarningCode, record::Assignment};
+use tolvo_model::{ClusterKind, Cpus, JobSpec, Reason, Warning, WarningCode, record::Assignment};
 
 use crate::{
     batch_script,
@@ -23,7 +23,14 @@ pub(crate) fn collect(spec: &JobSpec, evaluation: &Evaluation) -> Vec<Warning> {
     warnings.extend(missing_workdir(spec, target));
     warnings.extend(batch_script::warnings(spec, target));
     warnings.extend(software::warnings(spec, target));
+    warnings.extend(evaluation.doubts.iter().map(|doubt| unconfirmed(doubt, target)));
     warnings
+}
+
+/// Warns that the job may be rejected, because no pool is known to take it.
+fn unconfirmed(doubt: &Reason, target: &TargetPool) -> Warning {
+    let message = format!("{}/{} may not take the job: {}", target.cluster, target.pool.name, doubt.message);
+    Warning::new(WarningCode::UnconfirmedAccess, message)
 }
 
 /// Returns the CPUs that the job's author requested for each task, or `None` if they left that open.
@@ -133,6 +140,16 @@ impl CpuRounding {
 
         if Some(billed) == pool.cpus_per_node && requested.times(threads) < billed {
             return (CPUS_FIELD.to_owned(), "the job takes a whole node".to_owned());
+        }
+
+        let rules = pool.address.queue.as_ref().and_then(|queue| target.inventory.access.queues.get(queue));
+        if let Some(per_cpu) = rules.and_then(|rules| rules.limits.memory_per_cpu)
+            && spec.resources.memory.is_some_and(|memory| memory > per_cpu.times(requested.rounded_up()))
+        {
+            return (
+                "resources.memory".to_owned(),
+                format!("each CPU comes with at most {per_cpu} of memory"),
+            );
         }
 
         if spec.resources.whole_cores && threads > 1 {

@@ -29,8 +29,14 @@ const MAX_LOG_BYTES_PER_CALL: u64 = 4 << 20;
 
 #[async_trait]
 impl Backend for BatchCluster {
-    async fn inventory(&self, _: &[RunAs], _: Option<&Inventory>) -> Result<Inventory, ClusterError> {
-        self.take_inventory().await
+    async fn inventory(
+        &self,
+        grants: &[RunAs],
+        previous: Option<&Inventory>,
+    ) -> Result<Inventory, ClusterError> {
+        let mut inventory = self.take_inventory().await?;
+        self.add_account_access(&mut inventory, grants, previous).await;
+        Ok(inventory)
     }
 
     fn render(&self, launch: &Launch) -> String {
@@ -49,7 +55,8 @@ impl Backend for BatchCluster {
     async fn prepare(&self, launch: &Launch) -> Result<(), SubmitError> {
         let account = Account::of(&launch.assignment.access);
         self.account_guard.check(&*self.transport, account).await.map_err(AccountError::into_submit_error)?;
-        self.transport.check_login(account).await.map_err(ClusterError::into_submit_error)
+        self.transport.check_login(account).await.map_err(ClusterError::into_submit_error)?;
+        self.check_account_access(launch).await
     }
 
     async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<SubmitOutcome> {

@@ -8,6 +8,7 @@ use tolvo_backend::{ClusterError, PollSchedule};
 use tolvo_model::{names::UnixUser, record::Attempt, software::Software};
 
 use super::{
+    access_cache::AccessCache,
     batching::{MAX_OPERATIONS_PER_CALL, in_batches_by_account},
     shared_listing::SharedListing,
 };
@@ -29,6 +30,7 @@ pub struct BatchCluster {
     pub(super) timeouts: Timeouts,
     pub(super) schedule: PollSchedule,
     pub(super) account_guard: AccountGuard,
+    pub(super) access: AccessCache,
     /// The site's features, as the last inventory found them.
     pub(super) features: Mutex<SiteFeatures>,
     /// The lock is held while the software is listed, so that it is listed only once at a time.
@@ -57,6 +59,7 @@ impl BatchCluster {
             timeouts: settings.timeouts,
             schedule: settings.schedule,
             account_guard: AccountGuard::new(settings.min_uid),
+            access: AccessCache::default(),
             features: Mutex::new(SiteFeatures::CONSERVATIVE),
             software: tokio::sync::Mutex::default(),
             listings: Mutex::default(),

@@ -10,6 +10,8 @@ pub(crate) enum Operation {
     CurrentTime,
     /// Replies with an account's numeric user id. The exit code is 124 if the lookup has timed out.
     UserId(UnixUser),
+    /// Replies with the caller's own name, and then with the groups of each account that can be looked up in time.
+    ListGroups(Vec<UnixUser>),
     /// Replies with those of the programs that are not on the `PATH` of a login shell, one on each line.
     FindMissingPrograms(Vec<&'static str>),
     /// Tests that the job directory is writable, and replies with the type of its file system.

@@ -83,11 +83,26 @@ impl Leader<'_> {
         accounts.into_iter().collect()
     }
 
+    /// Returns the shared accounts, and those that grants map their members to.
+    fn granted_accounts(&self) -> Vec<RunAs> {
+        let mut accounts = self.shared_accounts();
+        for grant in
+            self.engine.policy.projects.values().filter_map(|project| project.grants.get(self.cluster))
+        {
+            if let IdentityMapping::Mapped { users, account } = &grant.identity {
+                accounts.extend(
+                    users.values().map(|user| RunAs::Unix { user: user.clone(), account: account.clone() }),
+                );
+            }
+        }
+        accounts
+    }
+
     #[tracing::instrument(level = "debug", skip_all)]
     async fn take_inventory(&self) -> Result<RoundOutcome, Error> {
         let previous = self.store.status(self.cluster).await?;
         let asked_at = Timestamp::now();
-        let status = match self.backend.inventory(&self.shared_accounts(), previous.inventory.as_ref()).await
+        let status = match self.backend.inventory(&self.granted_accounts(), previous.inventory.as_ref()).await
         {
             Ok(inventory) => {
                 if previous.outage.is_some() {

@@ -19,9 +19,19 @@ pub struct PoolAddress {
     /// Where the pool is at its lender, if it is borrowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Box<PeerAddress>>,
-    /// Whether the queue has other device types under the same resource, which a request without a type could get.
+    /// Whether the queue has other device types under the same resource, which a request without a type or
+    /// features could get.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_mixed_devices: bool,
+    /// The Slurm features that a node must have, besides any that the job or the site asks for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
+    /// In an assignment, whether the job asks for all the memory of whichever nodes it gets, and not for an amount.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_all_memory: bool,
+    /// In an assignment, whether the scheduler chooses the time limit. The granted time is then an upper bound.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub omits_time: bool,
 }
 
 impl PoolAddress {

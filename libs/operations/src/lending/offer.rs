@@ -26,12 +26,15 @@ impl Peer {
         let project = self.scope.project()?;
         let ledger = self.scope.ledger(&statuses, None).await?;
 
+        let router = self.scope.router(&ledger)?;
+
         let clusters = project.grants.iter().filter_map(|(name, grant)| {
             let policy = self.scope.operations.policy.clusters.get(name)?;
             let status = statuses.get(name)?;
             let inventory = status.inventory.as_ref()?;
             let unresponsive_accounts = self.scope.unresponsive_accounts(grant, status);
-            let view = cluster_view(name, policy, grant, status, unresponsive_accounts, &ledger);
+            let pools = router.usable_pools(name, self.scope.caller.person());
+            let view = cluster_view(name, policy, grant, status, unresponsive_accounts, &pools, &ledger);
             Some(offered_cluster(view, policy, grant, inventory))
         });
         let clusters: Vec<_> = clusters.collect();
@@ -73,7 +76,9 @@ fn offered_cluster(
     grant: &Grant,
     inventory: &Inventory,
 ) -> OfferedCluster {
-    let pools = view.pools.into_iter().filter_map(|pool| offered_pool(pool, policy, inventory));
+    // A borrower of an earlier release would use an opt-in pool for any job, so the grant must list such a pool.
+    let lent_pools = view.pools.into_iter().filter(|pool| !pool.opt_in || grant.pools.is_some());
+    let pools = lent_pools.filter_map(|pool| offered_pool(pool, policy, inventory));
     OfferedCluster {
         name: view.name,
         takes_work: view.health == Health::Healthy && view.drain.is_none(),

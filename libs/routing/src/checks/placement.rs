@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use tolvo_model::{ClusterKind, ClusterName, JobSpec, Reason, ReasonCode, cluster::ClusterPolicy};
+use tolvo_model::{
+    AcceleratorRequest, ClusterKind, ClusterName, JobSpec, Reason, ReasonCode, cluster::ClusterPolicy,
+};
 
 use crate::{
     batch_script,
@@ -36,6 +38,26 @@ pub(crate) fn prefer_primary_pools<'a>(spec: &JobSpec, evaluations: &mut Vec<Eva
 
     evaluations.retain(|Evaluation { target, .. }| {
         is_primary(spec, target) || !served_queues.contains(&queue_of(target))
+    });
+}
+
+/// Drops the pools that select one model by a feature, for a script that names no model and fits the pool of all models.
+/// The script then gets no constraint that it did not write.
+pub(crate) fn prefer_unconstrained_pools<'a>(spec: &JobSpec, evaluations: &mut Vec<Evaluation<'a>>) {
+    let is_untyped = spec.resources.accelerator.as_ref().is_some_and(AcceleratorRequest::is_untyped);
+    if !spec.is_imported_script() || !is_untyped || !spec.placement.pools.is_empty() {
+        return;
+    }
+
+    let devices_of =
+        |target: &TargetPool<'a>| (target.cluster, &target.pool.address.queue, &target.pool.address.resource);
+    let unconstrained: BTreeSet<_> = evaluations
+        .iter()
+        .filter(|evaluation| evaluation.fits() && evaluation.target.pool.address.features.is_empty())
+        .map(|evaluation| devices_of(&evaluation.target))
+        .collect();
+    evaluations.retain(|Evaluation { target, .. }| {
+        target.pool.address.features.is_empty() || !unconstrained.contains(&devices_of(target))
     });
 }
 

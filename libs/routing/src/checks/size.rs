@@ -2,14 +2,23 @@
 
 use std::fmt::Display;
 
-use tolvo_model::{Accelerator, ByteSize, Cpus, Reason, ReasonCode, pool::Pool, record::Allocation};
+use tolvo_model::{
+    Accelerator, ByteSize, Cpus, JobSpec, Reason, ReasonCode, access::Access, pool::Pool, record::Allocation,
+};
 
-use crate::evaluation::TargetPool;
+use crate::{evaluation::TargetPool, schedulers};
 
 /// Every node has a disk, whether or not its pool says how large that is.
 const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 
-pub(super) fn check(needed: &Allocation, target: &TargetPool) -> Vec<Reason> {
+/// `usable_nodes` is the number of the pool's nodes that can hold `needed`.
+pub(super) fn check(
+    spec: &JobSpec,
+    needed: &Allocation,
+    usable_nodes: u32,
+    access: &Access,
+    target: &TargetPool,
+) -> Vec<Reason> {
     let pool = target.pool;
     let mut reasons = Vec::new();
 
@@ -25,13 +34,20 @@ pub(super) fn check(needed: &Allocation, target: &TargetPool) -> Vec<Reason> {
         reasons.push(node_too_small(ReasonCode::Memory, format!("{node_memory} of memory"), memory));
     }
     reasons.extend(check_extra_resources(needed, pool));
-    if let (Some(limit), Some(time)) = (pool.max_time, needed.time)
+    if let (Some(limit), Some(time)) = (access.time_limit_of(pool), needed.time)
         && limit < time
     {
         let message = format!("the pool's time limit is {limit}, and the job needs {time}");
         reasons.push(Reason::new(ReasonCode::Time, message));
     }
-    reasons.extend(check_node_count(needed, target));
+    reasons.extend(check_node_count(spec, needed, usable_nodes, target));
+
+    // One reason about each amount is enough.
+    for violation in access.limits.violations(needed) {
+        if reasons.iter().all(|reason| reason.code != violation.code) {
+            reasons.push(violation);
+        }
+    }
     reasons
 }
 
@@ -58,7 +74,12 @@ fn check_extra_resources(needed: &Allocation, pool: &Pool) -> Vec<Reason> {
     reasons
 }
 
-fn check_node_count(needed: &Allocation, target: &TargetPool) -> Option<Reason> {
+fn check_node_count(
+    spec: &JobSpec,
+    needed: &Allocation,
+    usable_nodes: u32,
+    target: &TargetPool,
+) -> Option<Reason> {
     let pool = target.pool;
     if needed.nodes == 1 {
         return None;
@@ -71,22 +92,22 @@ fn check_node_count(needed: &Allocation, target: &TargetPool) -> Option<Reason> 
         return None;
     }
 
-    let max_ranks = u64::from(pool.nodes).saturating_mul(ranks_per_node(needed, pool));
-    if u64::from(needed.nodes) <= max_ranks {
+    // If no node is large enough, another reason says so.
+    let nodes = if usable_nodes == 0 { pool.nodes } else { usable_nodes };
+    let may_share_nodes = schedulers::rules_for(target.scheduler).may_share_nodes(spec, pool);
+    let ranks_per_node = if may_share_nodes { ranks_per_node(needed, pool) } else { 1 };
+    if u64::from(needed.nodes) <= u64::from(nodes).saturating_mul(ranks_per_node) {
         return None;
     }
-    let noun = if pool.nodes == 1 { "node" } else { "nodes" };
-    let message = format!("the pool has {} {noun}, and the job needs {}", pool.nodes, needed.nodes);
+
+    let noun = if nodes == 1 { "node" } else { "nodes" };
+    let kind = if nodes < pool.nodes { " that the job can use" } else { "" };
+    let message = format!("the pool has {nodes} {noun}{kind}, and the job needs {}", needed.nodes);
     Some(Reason::new(ReasonCode::Nodes, message))
 }
 
-/// Returns how many of the job's ranks fit on one empty node. Pods may share a node, whereas a batch
-/// scheduler gives each rank its own.
+/// Returns how many of the job's ranks fit on one empty node, if they may share it.
 fn ranks_per_node(needed: &Allocation, pool: &Pool) -> u64 {
-    if !pool.runs_pods() {
-        return 1;
-    }
-
     let quotient = |available: Option<u64>, needed: Option<u64>| available?.checked_div(needed?);
     let device_count = |accelerator: &Accelerator| u64::from(accelerator.count);
     let limits = [

@@ -21,6 +21,14 @@ impl SchedulerRules for KubernetesRules {
         }
     }
 
+    fn takes_whole_nodes(&self, _: &JobSpec) -> bool {
+        false
+    }
+
+    fn may_share_nodes(&self, _: &JobSpec, _: &Pool) -> bool {
+        true
+    }
+
     fn why_unusable(&self, _: &str, _: &TargetPool) -> Option<String> {
         None
     }

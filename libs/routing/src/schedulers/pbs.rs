@@ -21,6 +21,20 @@ impl SchedulerRules for PbsRules {
         granted.time = granted.time.map(|time| Timespan::from_secs(time.whole_secs()));
     }
 
+    fn takes_whole_nodes(&self, spec: &JobSpec) -> bool {
+        exclusive_option(spec).is_some()
+    }
+
+    fn may_share_nodes(&self, spec: &JobSpec, pool: &Pool) -> bool {
+        // OpenPBS packs the chunks of a script's `select` onto nodes, unless the script scatters them.
+        let is_openpbs =
+            pool.address.pbs.as_ref().is_some_and(|address| address.dialect == PbsDialect::OpenPbs);
+        let place = spec.native.option(ClusterKind::Pbs, "place");
+        is_openpbs
+            && spec.is_imported_script()
+            && place.is_none_or(|place| !place.to_string().contains("scatter"))
+    }
+
     fn why_unusable(&self, setting: &str, target: &TargetPool) -> Option<String> {
         let dialect = target.pool.address.pbs.as_ref()?.dialect;
         (setting == "project" && dialect == PbsDialect::Torque)

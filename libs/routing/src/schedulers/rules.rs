@@ -9,6 +9,12 @@ pub(crate) trait SchedulerRules {
     /// Changes `granted` to what the scheduler would really allocate, given the pool's discovered layout.
     fn adjust_allocation(&self, spec: &JobSpec, pool: &Pool, cpus_per_task: Cpus, granted: &mut Allocation);
 
+    /// Whether the job's own options give it whole nodes.
+    fn takes_whole_nodes(&self, spec: &JobSpec) -> bool;
+
+    /// Whether the scheduler may put several of the nodes that the job asks for on one real node.
+    fn may_share_nodes(&self, spec: &JobSpec, pool: &Pool) -> bool;
+
     /// Says why `setting` cannot be used in the pool even if its cluster allows it.
     fn why_unusable(&self, setting: &str, target: &TargetPool) -> Option<String>;
 
@@ -24,6 +30,14 @@ pub(super) struct NoSpecialRules;
 
 impl SchedulerRules for NoSpecialRules {
     fn adjust_allocation(&self, _: &JobSpec, _: &Pool, _: Cpus, _: &mut Allocation) {}
+
+    fn takes_whole_nodes(&self, _: &JobSpec) -> bool {
+        false
+    }
+
+    fn may_share_nodes(&self, _: &JobSpec, _: &Pool) -> bool {
+        false
+    }
 
     fn why_unusable(&self, _: &str, _: &TargetPool) -> Option<String> {
         None

@@ -19,7 +19,7 @@ impl SchedulerRules for SlurmRules {
         let request = Request { spec, pool, cpus_per_task, devices: requested_devices };
 
         let mut threads = request.allocated_threads();
-        if takes_whole_node(spec) {
+        if takes_whole_node(spec) || pool.is_exclusive {
             threads = threads.max(pool.cpus_per_node.map_or(0, Cpus::rounded_up));
             grant_all_devices(pool, granted);
         }
@@ -28,6 +28,14 @@ impl SchedulerRules for SlurmRules {
         granted.memory = request.allocated_memory(threads, granted.memory);
         // Slurm keeps time limits in whole minutes.
         granted.time = granted.time.map(|time| Timespan::from_secs(time.whole_secs().next_multiple_of(60)));
+    }
+
+    fn takes_whole_nodes(&self, spec: &JobSpec) -> bool {
+        takes_whole_node(spec)
+    }
+
+    fn may_share_nodes(&self, _: &JobSpec, _: &Pool) -> bool {
+        false
     }
 
     fn why_unusable(&self, _: &str, _: &TargetPool) -> Option<String> {

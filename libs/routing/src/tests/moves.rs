@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 use tolvo_model::{
-    Basis, PoolName, WaitReason, observation::WithdrawOutcome, pool::NodeCapacity, transition::Fact,
+    Basis, Cause, PoolName, WaitReason, Waiting,
+    observation::{NativePhase, StuckDeadline, WithdrawOutcome},
+    pool::NodeCapacity,
+    transition::Fact,
 };
 
 use super::{
@@ -109,4 +112,29 @@ fn only_a_job_with_several_pools_and_no_tie_may_move() {
     let any_size = || requesting(json!({"min_memory": "8Gi"}));
     let jobs = [any_size(), with_field(any_size(), "workdir", json!("repo")), slice("1g.10gb", "1h")];
     assert_eq!(jobs.map(|job| world.assignment(job).may_move), [true, false, false]);
+}
+
+#[test]
+fn a_job_that_cannot_start_joins_a_busy_queue_of_its_site_and_does_not_return() {
+    let mut world = World::with_dgx_clusters(&["a", "b"]);
+    world.project.default_cluster = Some("a".parse().unwrap());
+    world.accept("vision", with_field(requesting(json!({"min_memory": "8Gi"})), "workdir", json!("~/repo")));
+    assert_eq!(world.dispatch_round(), ["a/prod10"]);
+
+    let deadline = StuckDeadline { cause: Cause::Rejected, after: HOUR };
+    world.observe(0, NativePhase::Stuck(Waiting::new(WaitReason::CannotStart, ""), deadline));
+    world.set_free_devices("a", "prod40", 0, 9);
+    world.set_free_devices("a", "prod80", 0, 9);
+    world.now += Duration::from_secs(60);
+    assert_eq!(world.dispatch_round(), ["moving"]);
+
+    world.record_fact(0, Fact::Withdrawn(WithdrawOutcome::NeverStarted));
+    world.observe(0, NativePhase::Stuck(Waiting::new(WaitReason::CannotStart, ""), deadline));
+    assert_eq!(world.dispatch_round(), ["a/prod40"]);
+
+    // The first pool is idle, and yet the job goes on to the last one.
+    world.now += Duration::from_secs(60);
+    assert_eq!(world.dispatch_round(), ["moving"]);
+    world.record_fact(0, Fact::Withdrawn(WithdrawOutcome::NeverStarted));
+    assert_eq!(world.dispatch_round(), ["a/prod80"]);
 }

@@ -67,7 +67,7 @@ pub(super) struct World {
 
 /// Setting up the clusters.
 impl World {
-    fn empty() -> Self {
+    pub(super) fn empty() -> Self {
         Self {
             project: Project::default(),
             policies: BTreeMap::new(),

@@ -106,6 +106,12 @@ fn notes(cluster: &Cluster) -> Vec<String> {
         notes.push(format!("conda environments: {names}"));
     }
 
+    if let Some(names) =
+        comma_separated(cluster.pools.iter().filter(|pool| pool.opt_in).map(|pool| &pool.name))
+    {
+        notes.push(format!("these pools take only jobs that name them with --pool: {names}"));
+    }
+
     for pool in &cluster.pools {
         if let Some(devices @ 1..) = pool.set_aside_devices {
             notes.push(format!(

@@ -16,7 +16,7 @@ use super::reader::Reader;
 
 // Of the keys of a pool that only some kinds support, these are the ones that each kind supports.
 const KUBERNETES_POOL_KEYS: &[&str] = &["default_image", "extra_per_node", "node_selector", "resource"];
-const SLURM_POOL_KEYS: &[&str] = &["queue", "resource"];
+const SLURM_POOL_KEYS: &[&str] = &["queue", "resource", "features"];
 const PBS_POOL_KEYS: &[&str] = &["queue", "resource", "properties", "ppn"];
 
 /// The validated settings of a cluster's backend.
@@ -139,6 +139,7 @@ fn validate_pools(
         let optional_keys = [
             ("default_image", pool.default_image.is_some()),
             ("extra_per_node", !pool.extra_per_node.is_empty()),
+            ("features", pool.features.is_some()),
             ("node_selector", !pool.node_selector.is_empty()),
             ("ppn", pool.ppn.is_some()),
             ("properties", pool.properties.is_some()),

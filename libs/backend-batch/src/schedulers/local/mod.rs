@@ -7,13 +7,16 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use tolvo_backend::{ClusterError, Launch, PoolSettings};
 use tolvo_model::{
-    ClusterKind, Cpus, PoolName, WaitReason, Waiting, cluster::Inventory, observation::SubmitOutcome,
-    pool::Pool, record::Attempt,
+    ClusterKind, Cpus, PoolName, WaitReason, Waiting, access::SiteAccess, cluster::Inventory,
+    names::UnixUser, observation::SubmitOutcome, pool::Pool, record::Attempt,
 };
 
 use crate::{
     refusal::UserLimit,
-    scheduler::{Discovery, EndReason, JobList, JobState, NativeJob, Scheduler, SiteFeatures, invalid_reply},
+    scheduler::{
+        AccountingAnswer, Discovery, EndReason, JobList, JobState, NativeJob, Scheduler, SiteFeatures,
+        invalid_reply,
+    },
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
 
@@ -68,6 +71,14 @@ impl Scheduler for Local {
     }
 
     /// Returns `SLOT_GROUP CAPACITY NEEDED SECONDS`. A job waits for its devices if it has any, and otherwise for CPUs.
+    fn accounting_queries(&self, _: &SiteAccess, _: &[UnixUser]) -> Vec<SchedulerQuery> {
+        Vec::new()
+    }
+
+    fn parse_accounting(&self, _: &[Reply]) -> Option<AccountingAnswer> {
+        None
+    }
+
     fn submit_options(&self, launch: &Launch) -> Vec<String> {
         let granted = &launch.assignment.granted;
         let pool_name = &launch.assignment.pool;

@@ -2,6 +2,7 @@
 
 use tolvo_model::{
     Cpus,
+    access::SiteAccess,
     cluster::Inventory,
     pool::{NodeCapacity, Pool},
 };
@@ -19,7 +20,11 @@ pub(super) fn inventory(mut pools: Vec<Pool>, site: &Site) -> Inventory {
     }
 
     let working_nodes = capacities.into_iter().zip(site.nodes).filter(|(_, node)| node.is_up);
-    Inventory::of_nodes(pools, working_nodes.map(|(capacity, _)| capacity).collect())
+    let queues = site.queues.iter().map(|queue| (queue.name.clone(), queue.rules.clone())).collect();
+    Inventory {
+        access: SiteAccess { queues, ..SiteAccess::default() }.into(),
+        ..Inventory::of_nodes(pools, working_nodes.map(|(capacity, _)| capacity).collect())
+    }
 }
 
 fn free_capacity(node: &Node) -> NodeCapacity {

@@ -9,6 +9,7 @@ mod job_state;
 mod load;
 mod nodes;
 mod pools;
+mod queue_rules;
 mod queues;
 mod records;
 mod submit;
@@ -21,12 +22,15 @@ mod transcript;
 use std::collections::BTreeMap;
 
 use tolvo_backend::{ClusterError, ClusterErrorKind, Launch, PoolSettings};
-use tolvo_model::{ClusterKind, PoolName, observation::SubmitOutcome, pool::PbsDialect, record::Attempt};
+use tolvo_model::{
+    ClusterKind, PoolName, access::SiteAccess, names::UnixUser, observation::SubmitOutcome, pool::PbsDialect,
+    record::Attempt,
+};
 
 use self::{pools::Site, records::Record};
 use crate::{
     refusal::UserLimit,
-    scheduler::{Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
+    scheduler::{AccountingAnswer, Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
 
@@ -88,6 +92,14 @@ impl Scheduler for Pbs {
                 keeps_history: server.is_true("job_history_enable"),
             },
         })
+    }
+
+    fn accounting_queries(&self, _: &SiteAccess, _: &[UnixUser]) -> Vec<SchedulerQuery> {
+        Vec::new()
+    }
+
+    fn parse_accounting(&self, _: &[Reply]) -> Option<AccountingAnswer> {
+        None
     }
 
     fn submit_options(&self, launch: &Launch) -> Vec<String> {

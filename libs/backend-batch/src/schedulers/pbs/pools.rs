@@ -11,7 +11,7 @@ use std::{
 use tolvo_backend::{ClusterError, PoolSettings};
 use tolvo_model::{
     Accelerator, Cpus, Device, PoolName,
-    pool::{PbsAddress, PbsDialect, Pool, PoolAddress, PoolLoad},
+    pool::{NodeShape, NodeSize, PbsAddress, PbsDialect, Pool, PoolAddress, PoolLoad},
 };
 
 use super::{
@@ -35,16 +35,13 @@ impl Site<'_> {
         declared: &BTreeMap<PoolName, PoolSettings>,
     ) -> Result<Vec<Pool>, ClusterError> {
         let discovered = self.discover();
-        if !declared.is_empty() {
-            return resolve_declared_pools(&discovered, declared, |name, settings| {
-                let pool = self.find_declared_pool(name, settings, &discovered)?;
-                Some(apply_settings(pool, settings))
-            });
-        }
-        if discovered.is_empty() {
+        if discovered.is_empty() && declared.values().all(PoolSettings::only_adjusts) {
             return Err(invalid_reply("PBS has no nodes, or no queue"));
         }
-        Ok(discovered)
+        resolve_declared_pools(&discovered, declared, |name, settings| {
+            let pool = self.find_declared_pool(name, settings, &discovered)?;
+            Some(apply_settings(pool, settings))
+        })
     }
 
     pub(super) fn queue_of(&self, pool: &Pool) -> Option<&Queue> {
@@ -77,14 +74,16 @@ impl Site<'_> {
     }
 
     fn discover(&self) -> Vec<Pool> {
+        let is_default_open = self.queues.iter().all(|queue| !queue.is_default || queue.rules.is_open());
         let mut pools = Vec::new();
         for queue in self.queues {
             for (class_name, (class, nodes)) in group_by_class(self.nodes_in(queue)) {
                 let name = if queue.is_default { class_name } else { format!("{}:{class_name}", queue.name) };
                 let Ok(name) = name.parse() else { continue };
 
-                // The default queue already offers the shared nodes, so other queues offer those only by name.
-                let by_name_only = !queue.is_default && nodes.iter().all(|node| node.queue.is_none());
+                // A default queue that is open to all already offers the shared nodes, so other queues offer those only by name.
+                let by_name_only =
+                    is_default_open && !queue.is_default && nodes.iter().all(|node| node.queue.is_none());
                 if let Some(pool) = self.build_pool(name, queue, class, &nodes) {
                     pools.push(Pool { by_name_only, ..pool });
                 }
@@ -148,6 +147,13 @@ impl Site<'_> {
         let ppn = nodes.iter().map(|node| node.cpus).min().filter(|_| takes_whole_nodes);
         let cpus_per_node = Cpus::whole(ppn.unwrap_or(largest.cpus));
 
+        let size_of = |node: &Node| NodeSize {
+            devices: if has_devices { device_count(node) } else { 0 },
+            cpus: Cpus::whole(ppn.unwrap_or(node.cpus)),
+            memory: node.memory,
+        };
+        let shapes = NodeShape::group(nodes.iter().map(|node| (size_of(node), BTreeSet::new())));
+
         let common_properties = largest
             .properties
             .iter()
@@ -163,7 +169,9 @@ impl Site<'_> {
             load: PoolLoad { devices: if has_devices { total_devices } else { 0 }, ..PoolLoad::default() },
             cpus_per_node: Some(cpus_per_node),
             cpu_step: if takes_whole_nodes { cpus_per_node } else { Cpus::ONE },
-            memory_per_node: largest.memory,
+            memory_per_node: shapes.first()?.size.memory,
+            shapes,
+            is_exclusive: takes_whole_nodes,
             max_time: queue.max_time,
             default_time: queue.default_time,
             labels: common_properties.map(|property| (property.name.clone(), "true".to_owned())).collect(),
@@ -221,6 +229,7 @@ fn apply_settings(pool: Pool, settings: &PoolSettings) -> Pool {
     let mut pool = settings.applied_to(pool);
     if let Some(address) = &mut pool.address.pbs {
         address.ppn = settings.ppn.map(NonZeroU32::get).or(address.ppn);
+        pool.is_exclusive = address.ppn.is_some();
         pool.cpu_step = address.ppn.and(pool.cpus_per_node).unwrap_or(Cpus::ONE);
     }
     pool

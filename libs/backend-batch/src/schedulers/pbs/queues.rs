@@ -1,8 +1,8 @@
 //! Parses the queues that `qstat -Qf` lists.
 
-use tolvo_model::Timespan;
+use tolvo_model::{Timespan, access::QueueRules};
 
-use super::records::Record;
+use super::{queue_rules, records::Record};
 use crate::time::parse_time_limit;
 
 pub(super) struct Queue {
@@ -13,6 +13,7 @@ pub(super) struct Queue {
     pub(super) destinations: Vec<String>,
     pub(super) max_time: Option<Timespan>,
     pub(super) default_time: Option<Timespan>,
+    pub(super) rules: QueueRules,
 }
 
 /// Returns the queues that users can submit to. A disabled queue is included, because that only delays a job.
@@ -32,6 +33,7 @@ pub(super) fn parse(server: &Record, listing: &str) -> Vec<Queue> {
             destinations: queue.list("route_destinations").map(String::from).collect(),
             max_time: time_limit("resources_max.walltime"),
             default_time: time_limit("resources_default.walltime"),
+            rules: queue_rules::parse(server, queue),
         }
     };
     records.iter().map(parse_queue).collect()

@@ -177,7 +177,8 @@ impl Request<'_> {
     /// A job that takes a whole node has all its memory anyway, and a request for all of it might never be granted. Such
     /// a job therefore sends only an amount that it has asked for itself.
     fn memory_per_node(&self) -> Option<ByteSize> {
-        let should_send = !self.takes_whole_nodes() || self.resources.memory.is_some();
+        let has_all_memory = self.takes_whole_nodes() || self.assignment.address.takes_all_memory;
+        let should_send = !has_all_memory || self.resources.memory.is_some();
         self.assignment.granted.memory.filter(|_| should_send)
     }
 

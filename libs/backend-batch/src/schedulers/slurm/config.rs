@@ -42,6 +42,10 @@ impl SlurmConfig {
         self.value(partition, "prioritytier").parse().unwrap_or(1)
     }
 
+    pub(super) fn is_hidden(&self, partition: &str) -> bool {
+        self.value(partition, "hidden") == "yes"
+    }
+
     /// Whether memory is a consumable resource.
     pub(super) fn tracks_memory(&self, partition: &str) -> bool {
         self.value(partition, "selecttypeparameters").contains("memory")
@@ -61,23 +65,35 @@ impl SlurmConfig {
 
     /// What Slurm gives a job that does not ask for memory or CPUs.
     pub(super) fn defaults(&self, partition: &str) -> SchedulerDefaults {
-        let mebibytes = |parameters: &Parameters, name: &str| {
-            parameters.get(name)?.parse().ok().filter(|mib| *mib > 0).map(ByteSize::from_mib)
-        };
-        // A default is either per CPU or per node, and a partition's default replaces the cluster's of either kind.
-        let memory_parameters = self.scopes(partition).find(|parameters| {
-            mebibytes(parameters, "defmempercpu").is_some()
-                || mebibytes(parameters, "defmempernode").is_some()
-        });
+        let (memory_per_node, memory_per_cpu) =
+            self.memory_setting(partition, "defmempernode", "defmempercpu");
         let gpu_parameters = parse_parameters(self.value(partition, "jobdefaults").split(','));
 
         SchedulerDefaults {
-            memory_per_cpu: memory_parameters.and_then(|parameters| mebibytes(parameters, "defmempercpu")),
-            memory_per_node: memory_parameters.and_then(|parameters| mebibytes(parameters, "defmempernode")),
+            memory_per_cpu,
+            memory_per_node,
             memory_per_device: mebibytes(&gpu_parameters, "defmempergpu"),
             cpus_per_device: gpu_parameters.get("defcpupergpu").and_then(|count| count.parse().ok()),
             one_task_per_core: self.value(partition, "selecttypeparameters").contains("cr_one_task_per_core"),
         }
+    }
+
+    /// The most memory that a job may have on each node, and for each CPU.
+    pub(super) fn memory_limits(&self, partition: &str) -> (Option<ByteSize>, Option<ByteSize>) {
+        self.memory_setting(partition, "maxmempernode", "maxmempercpu")
+    }
+
+    /// A setting is either per node or per CPU, and a partition's setting replaces the cluster's of either kind.
+    fn memory_setting(
+        &self,
+        partition: &str,
+        per_node: &str,
+        per_cpu: &str,
+    ) -> (Option<ByteSize>, Option<ByteSize>) {
+        self.scopes(partition)
+            .map(|parameters| (mebibytes(parameters, per_node), mebibytes(parameters, per_cpu)))
+            .find(|amounts| *amounts != (None, None))
+            .unwrap_or_default()
     }
 
     /// Returns the partition's parameters and then the cluster's, which is their order of precedence.
@@ -86,13 +102,17 @@ impl SlurmConfig {
     }
 
     /// Returns the value that applies in a partition, or an empty string if the parameter is not set.
-    fn value(&self, partition: &str, name: &str) -> &str {
+    pub(super) fn value(&self, partition: &str, name: &str) -> &str {
         self.scopes(partition).find_map(|parameters| value_if_set(parameters, name)).unwrap_or("")
     }
 
-    fn cluster_value(&self, name: &str) -> &str {
+    pub(super) fn cluster_value(&self, name: &str) -> &str {
         value_if_set(&self.cluster, name).unwrap_or("")
     }
+}
+
+fn mebibytes(parameters: &Parameters, name: &str) -> Option<ByteSize> {
+    parameters.get(name)?.parse().ok().filter(|mib| *mib > 0).map(ByteSize::from_mib)
 }
 
 fn value_if_set<'a>(parameters: &'a Parameters, name: &str) -> Option<&'a str> {

@@ -8,14 +8,8 @@ use crate::scheduler::{EndReason, JobState, contains_any};
 pub(super) const LAUNCH_FAILURE_SIGNAL: i32 = 53;
 
 /// The reasons that mean that a job can never start as it was submitted.
-const INVALID_JOB_REASONS: [&str; 6] = [
-    "PartitionNodeLimit",
-    "PartitionConfig",
-    "BadConstraints",
-    "DependencyNeverSatisfied",
-    "InvalidAccount",
-    "InvalidQOS",
-];
+const INVALID_JOB_REASONS: [&str; 5] =
+    ["PartitionNodeLimit", "PartitionConfig", "BadConstraints", "DependencyNeverSatisfied", "InvalidQOS"];
 /// Parts of the reasons that mean that a job exceeds a limit all by itself. Unless the QOS has the flag `DenyOnLimit`,
 /// Slurm accepts such a job and keeps it pending for ever.
 const PER_JOB_LIMIT_PHRASES: [&str; 5] = ["PerJob", "PerNode", "QOSMin", "NotAllowed", "permitted to use"];
@@ -87,6 +81,12 @@ fn reason_to_wait(reason: &str) -> Waiting {
         "None" => Waiting::new(WaitReason::Scheduling, "waiting for the scheduler"),
         "Resources" => waiting(WaitReason::Busy, "the hardware that it needs is busy"),
         "Priority" => waiting(WaitReason::Priority, "other jobs are ahead of it"),
+        // Slurm refuses a job with a wrong account when it is submitted. Release 23.11 gives this reason to valid jobs
+        // while they wait, if the site has no accounting.
+        "InvalidAccount" => waiting(
+            WaitReason::Priority,
+            "it waits for its turn, unless its account was removed after it was submitted",
+        ),
         "BeginTime" => waiting(WaitReason::Requeued, "it may not start yet, as after a requeue"),
         "JobHeldUser" | "JobHeldAdmin" => waiting(WaitReason::OnHold, "it is on hold"),
         "Dependency" => waiting(WaitReason::OnHold, "it waits for another job"),
@@ -138,6 +138,7 @@ mod tests {
             ("Nodes required for job are DOWN, DRAINED, REBOOTING or reserved", WaitReason::NodesUnavailable),
             ("QOSMaxGRESPerUser", WaitReason::Quota),
             ("QOSMaxNodePerUserLimit", WaitReason::Quota),
+            ("InvalidAccount", WaitReason::Priority),
             ("Licenses", WaitReason::Other),
         ] {
             let JobState::Pending(waiting) = parse_pending_reason(reason) else { panic!("{reason}") };

@@ -57,7 +57,8 @@ fn free_capacity(node: &Node, config: &SlurmConfig) -> NodeCapacity {
         node.devices.iter().map(|gres| (gres.name.clone(), gres.count.saturating_sub(gres.used)));
     NodeCapacity {
         cpus: Some(Cpus::whole(node.idle_cpus).millis()),
-        memory: config.tracks_memory(&node.partition).then_some(free_memory),
+        memory: (config.tracks_memory(&node.partition) && node.known_memory().is_some())
+            .then_some(free_memory),
         devices: free_devices.collect(),
         ..NodeCapacity::default()
     }
@@ -69,21 +70,19 @@ struct PoolMembers<'a> {
     names: BTreeSet<&'a str>,
     /// Every partition that has at least one of these nodes.
     partitions: BTreeSet<&'a str>,
+    /// The distinct sets of features that these nodes have.
+    feature_sets: BTreeSet<&'a BTreeSet<String>>,
 }
 
 impl<'a> PoolMembers<'a> {
     fn of(pool: &Pool, all_nodes: &'a [Node]) -> Self {
-        let address = &pool.address;
-        let nodes: Vec<&Node> = all_nodes
-            .iter()
-            .filter(|node| address.queue.as_ref() == Some(&node.partition))
-            .filter(|node| address.resource.as_ref().is_none_or(|name| node.gres(name).is_some()))
-            .collect();
+        let nodes: Vec<&Node> = all_nodes.iter().filter(|node| node.matches(&pool.address)).collect();
 
         let names: BTreeSet<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
         let memberships = all_nodes.iter().filter(|node| names.contains(node.name.as_str()));
         let partitions = memberships.map(|node| node.partition.as_str()).collect();
-        Self { nodes, names, partitions }
+        let feature_sets = nodes.iter().map(|node| &node.features).collect();
+        Self { nodes, names, partitions, feature_sets }
     }
 
     /// Returns how many of the pool's devices the job uses or waits for. For a pool without devices, returns how many of
@@ -91,6 +90,16 @@ impl<'a> PoolMembers<'a> {
     fn demand_of(&self, job: &QueuedJob, pool: &Pool) -> Option<u32> {
         let is_in_pools_partition =
             job.partitions.iter().any(|name| Some(*name) == pool.address.queue.as_deref());
+
+        // A job that waits for another model of the same untyped GRES does not compete.
+        let is_for_other_nodes = !pool.address.features.is_empty()
+            && !self
+                .feature_sets
+                .iter()
+                .any(|features| job.required_features().all(|name| features.contains(name)));
+        if is_for_other_nodes {
+            return None;
+        }
 
         match (&pool.address.resource, job.devices) {
             // A job that names the type competes for these devices from any partition that has their nodes.
@@ -217,21 +226,23 @@ fn next_release(node_name: &str, waiting_job: &QueuedJob, all_jobs: &[QueuedJob]
 mod tests {
     use super::*;
     use crate::{
-        schedulers::slurm::{nodes, pools, queued_jobs},
+        schedulers::slurm::{nodes, partition_rules, pools::Site, queued_jobs},
         testing::reply,
     };
 
-    const RUNNING: &str = "prod40|RUNNING|dgx|(null)|0|0|3600|1:00:00|2|1|gres:gpu:3g.40gb:1|N/A|N/A|None|\n";
+    const RUNNING: &str =
+        "prod40|RUNNING|dgx|(null)|0|0|3600|1:00:00|2|1|gres:gpu:3g.40gb:1|N/A|N/A|None|(null)|\n";
     const WAITING: &str =
-        "prod40|PENDING||(null)|50|N/A|N/A|1:00:00|1|1|N/A|gres/gpu:3g.40gb=1|N/A|Resources|\n";
-    const HELD: &str = "prod10|PENDING||(null)|N/A|N/A|N/A|1:00:00|1|1|gres:gpu|N/A|N/A|JobHeldUser|\n";
+        "prod40|PENDING||(null)|50|N/A|N/A|1:00:00|1|1|N/A|gres/gpu:3g.40gb=1|N/A|Resources|(null)|\n";
+    const HELD: &str =
+        "prod10|PENDING||(null)|N/A|N/A|N/A|1:00:00|1|1|gres:gpu|N/A|N/A|JobHeldUser|(null)|\n";
 
     /// Returns the inventory, one minute after the epoch, of one node that has MIG slices and is in two partitions.
     fn dgx_inventory(squeue: &str, extra_config: &str) -> Inventory {
         let line = |partition| {
             format!(
                 "dgx|{partition}|up|mixed|infinite|n/a|2/62/0/64|1:32:2|4096|1024|gpu:1g.10gb:10,gpu:3g.40gb:1|\
-                 gpu:1g.10gb:0,gpu:3g.40gb:1(IDX:14)|\n"
+                 gpu:1g.10gb:0,gpu:3g.40gb:1(IDX:14)|(null)|\n"
             )
         };
         let nodes = nodes::parse(&reply(0, &["prod10", "prod40"].map(line).concat(), "")).unwrap();
@@ -239,7 +250,8 @@ mod tests {
             SlurmConfig::parse(&format!("SelectTypeParameters = CR_CORE_MEMORY\n{extra_config}"), "");
         let now = Timestamp::from_second(60).unwrap();
 
-        let pools = pools::discover(&nodes, &config);
+        let access = partition_rules::site_access(&nodes, &config);
+        let pools = Site::new(&nodes, &config, &access).discover(&BTreeSet::new());
         let mut inventory = inventory(pools, &nodes, &queued_jobs::parse(squeue), &config, now);
         inventory.pools.retain(|pool| !pool.by_name_only);
         inventory

@@ -12,13 +12,24 @@ for variable in "${!SBATCH_@}" "${!SQUEUE_@}" "${!SINFO_@}" "${!SCANCEL_@}" SLUR
     [[ $variable == SBATCH_ACCOUNT || $variable == SBATCH_QOS ]] || unset "$variable"
 done
 
-# scheduler_query QUERY [FORMAT]
+# The accounting database may be down while the controller works, so a query must not hang.
+query_accounting() { timeout 10 sacctmgr --noheader --parsable2 show "$@"; }
+
+# scheduler_query QUERY [ARGUMENT]
+# The argument is a format, except that `accounts` takes the cluster's name and `associations` takes "CLUSTER USER,USER".
+# With --all, a listing includes hidden partitions and those of other groups.
 scheduler_query() {
     case $1 in
-        nodes) sinfo --noheader --Node --Format="$2" ;;
-        reserved-resources) scontrol --oneliner show node | grep -E ' (MemSpecLimit|CoreSpecCount|CPUSpecList)=' ;;
+        nodes) sinfo --noheader --all --Node --Format="$2" ;;
+        reserved-resources) scontrol --all --oneliner show node | grep -E ' (MemSpecLimit|CoreSpecCount|CPUSpecList)=' ;;
         config) scontrol show config ;;
-        partitions) scontrol --oneliner show partition ;;
+        partitions) scontrol --all --oneliner show partition ;;
+        associations)
+            query_accounting user withassoc where cluster="${2%% *}" names="${2#* }" \
+                format=user,defaultaccount,account,partition,qos,defaultqos,maxwall,maxtres,maxtrespernode
+            ;;
+        qos) query_accounting qos format=name,flags,preempt,preemptmode,maxwall,maxtres,maxtrespernode,maxtrespu ;;
+        accounts) query_accounting association where cluster="$2" users= format=account,parentname ;;
         all-jobs) env SLURM_TIME_FORMAT=%s squeue --noheader --all --states=pending,running --Format="$2" ;;
         own-jobs) squeue --noheader --all --user="$UID" --Format=Account: ;;
         *) return 2 ;;

@@ -1,26 +1,35 @@
-//! Slurm, through `sbatch`, `squeue`, `sinfo`, `scontrol` and `scancel`. Slurm's accounting is never needed.
+//! Slurm, through `sbatch`, `squeue`, `sinfo`, `scontrol` and `scancel`. `sacctmgr` is used if the site has accounting.
 
+mod accounting;
 mod config;
+mod declared_pools;
+mod features;
 mod format;
 mod hostlist;
 mod job_list;
 mod job_state;
 mod load;
 mod nodes;
+mod partition_rules;
 mod pools;
 mod queued_jobs;
 mod submit;
 mod submit_reply;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
 use tolvo_backend::{ClusterError, Launch, PoolSettings};
-use tolvo_model::{ClusterKind, PoolName, Timestamp, observation::SubmitOutcome, record::Attempt};
+use tolvo_model::{
+    ClusterKind, PoolName, Timestamp, access::SiteAccess, cluster::Inventory, names::UnixUser,
+    observation::SubmitOutcome, record::Attempt,
+};
 
-use self::config::SlurmConfig;
+use self::{config::SlurmConfig, pools::Site};
 use crate::{
     refusal::UserLimit,
-    scheduler::{Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
+    scheduler::{AccountingAnswer, Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
 
@@ -73,19 +82,24 @@ impl Scheduler for Slurm {
         nodes::subtract_reserved_resources(&mut nodes, &reserved_resources.text());
         let config =
             SlurmConfig::parse(&config.require_success()?.text(), &partitions.require_success()?.text());
-        let pools = pools::apply_declared(pools::discover(&nodes, &config), &self.declared_pools)?;
+        let access = partition_rules::site_access(&nodes, &config);
+        let pools = declared_pools::resolve(&Site::new(&nodes, &config, &access), &self.declared_pools)?;
 
         let squeue = squeue.require_success()?.text();
+        let inventory =
+            load::inventory(pools, &nodes, &queued_jobs::parse(&squeue), &config, Timestamp::now());
         Ok(Discovery {
-            inventory: load::inventory(
-                pools,
-                &nodes,
-                &queued_jobs::parse(&squeue),
-                &config,
-                Timestamp::now(),
-            ),
+            inventory: Inventory { access: access.into(), ..inventory },
             features: SiteFeatures { hides_jobs: config.hides_jobs(), keeps_history: false },
         })
+    }
+
+    fn accounting_queries(&self, site: &SiteAccess, users: &[UnixUser]) -> Vec<SchedulerQuery> {
+        accounting::queries(site, users)
+    }
+
+    fn parse_accounting(&self, replies: &[Reply]) -> Option<AccountingAnswer> {
+        accounting::parse(replies)
     }
 
     fn submit_options(&self, launch: &Launch) -> Vec<String> {

@@ -1,15 +1,15 @@
 //! Parses the nodes that `sinfo` lists, and corrects them with what `scontrol` adds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use tolvo_backend::ClusterError;
 use tolvo_formats::slurm;
-use tolvo_model::{ByteSize, Device, Timespan};
+use tolvo_model::{ByteSize, Device, Timespan, pool::PoolAddress};
 
 use super::format::split_fields;
 use crate::{scheduler::invalid_reply, time::parse_time_limit, transport::Reply};
 
-pub(super) const FIELDS: [&str; 12] = [
+pub(super) const FIELDS: [&str; 13] = [
     "NodeList",
     "Partition",
     "Available",
@@ -22,6 +22,7 @@ pub(super) const FIELDS: [&str; 12] = [
     "AllocMem",
     "Gres",
     "GresUsed",
+    "Features",
 ];
 /// The states of a working node on which any job may run.
 const USABLE_STATES: [&str; 5] = ["idle", "mixed", "allocated", "completing", "planned"];
@@ -44,11 +45,24 @@ pub(super) struct Node {
     pub(super) memory: ByteSize,
     pub(super) allocated_memory: ByteSize,
     pub(super) devices: Vec<Gres>,
+    pub(super) features: BTreeSet<String>,
 }
 
 impl Node {
     pub(super) fn gres(&self, name: &str) -> Option<&Gres> {
         self.devices.iter().find(|gres| gres.name == name)
+    }
+
+    /// Whether a job that is sent to `address` can get this node.
+    pub(super) fn matches(&self, address: &PoolAddress) -> bool {
+        address.queue.as_ref() == Some(&self.partition)
+            && address.resource.as_ref().is_none_or(|name| self.gres(name).is_some())
+            && address.features.iter().all(|feature| self.features.contains(feature))
+    }
+
+    /// Returns `None` if the site has not configured the node's memory, which Slurm then reports as 1 MB.
+    pub(super) fn known_memory(&self) -> Option<ByteSize> {
+        Some(self.memory).filter(|memory| *memory > ByteSize::from_mib(1))
     }
 }
 
@@ -60,6 +74,13 @@ pub(super) struct Gres {
     pub(super) device: Device,
     pub(super) count: u32,
     pub(super) used: u32,
+}
+
+impl Gres {
+    /// Whether the name has a type that is a known model or a MIG profile.
+    pub(super) fn names_known_model(&self) -> bool {
+        Device::from_known_name(&self.name).is_some()
+    }
 }
 
 pub(super) fn parse(reply: &Reply) -> Result<Vec<Node>, ClusterError> {
@@ -111,6 +132,7 @@ fn parse_node(line: &str) -> Option<Node> {
         allocated_memory,
         configured_gres,
         used_gres,
+        features,
     ] = split_fields(line)?;
 
     let cpu_counts: Vec<u32> =
@@ -135,6 +157,11 @@ fn parse_node(line: &str) -> Option<Node> {
         memory: ByteSize::from_mib(memory.parse().ok()?),
         allocated_memory: ByteSize::from_mib(allocated_memory.parse().unwrap_or(0)),
         devices: parse_devices(configured_gres, used_gres),
+        features: features
+            .split(',')
+            .filter(|name| !["", "(null)"].contains(name))
+            .map(String::from)
+            .collect(),
     })
 }
 
@@ -226,7 +253,7 @@ mod tests {
     #[test]
     fn what_a_node_reserves_for_itself_or_for_other_jobs_is_not_available() {
         let line = |name, state| {
-            format!("{name}|gpu|up|{state}|infinite|n/a|8/56/0/64|2:16:2|515000|0|(null)|(null)|")
+            format!("{name}|gpu|up|{state}|infinite|n/a|8/56/0/64|2:16:2|515000|0|(null)|(null)|(null)|")
         };
         let mut nodes = [line("g1", "mixed"), line("g2", "reserved")].map(|line| parse_node(&line).unwrap());
 

@@ -1,46 +1,209 @@
-//! Turns Slurm's partitions and GRES types into pools.
+//! Turns Slurm's partitions, GRES types and features into pools.
 //!
 //! A partition's main hardware becomes the pool that has the partition's name. Each other type on its nodes becomes a
 //! pool `PARTITION:TYPE`. A site with one partition for each size of MIG slice expects jobs to use the right partition.
-//! A type that is the main hardware of some partition is therefore offered in other partitions only by name.
+//! A type that is the main hardware of an open partition is therefore offered in other partitions only by name.
+//!
+//! If only a feature tells the models of a GRES apart, each model also becomes a pool `PARTITION:FEATURE`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tolvo_backend::{ClusterError, PoolSettings};
 use tolvo_model::{
-    Accelerator, ByteSize, Cpus, PoolName,
-    pool::{Pool, PoolAddress},
+    Accelerator, ByteSize, Cpus, Device,
+    access::SiteAccess,
+    pool::{NodeShape, NodeSize, Pool, PoolAddress},
 };
 
 use super::{
     config::SlurmConfig,
+    features::ModelFeatures,
     nodes::{Gres, Node},
 };
-use crate::scheduler::resolve_declared_pools;
 
-pub(super) fn discover(nodes: &[Node], config: &SlurmConfig) -> Vec<Pool> {
-    let mut partitions = BTreeMap::<&str, Vec<&Node>>::new();
-    for node in nodes {
-        partitions.entry(&node.partition).or_default().push(node);
+/// The partitions and nodes of one Slurm cluster.
+pub(super) struct Site<'a> {
+    partitions: BTreeMap<&'a str, Vec<&'a Node>>,
+    config: &'a SlurmConfig,
+    access: &'a SiteAccess,
+    pub(super) model_features: ModelFeatures<'a>,
+}
+
+impl<'a> Site<'a> {
+    pub(super) fn new(nodes: &'a [Node], config: &'a SlurmConfig, access: &'a SiteAccess) -> Self {
+        let mut partitions = BTreeMap::<&str, Vec<&Node>>::new();
+        for node in nodes {
+            partitions.entry(&node.partition).or_default().push(node);
+        }
+        Self { partitions, config, access, model_features: ModelFeatures::of(nodes) }
     }
-    let all_main_types: BTreeSet<&str> =
-        partitions.iter().filter_map(|(partition, nodes)| main_gres_type(partition, nodes)).collect();
 
-    let mut pools = Vec::new();
-    for (partition, nodes) in &partitions {
-        let main_type = main_gres_type(partition, nodes);
-        pools.extend(build_pool(partition, nodes, main_type, config));
+    /// `opt_in` names the partitions that the configuration keeps for jobs that name them.
+    pub(super) fn discover(&self, opt_in: &BTreeSet<&str>) -> Vec<Pool> {
+        let is_open = |partition: &str| {
+            let rules = self.access.queues.get(partition);
+            rules.is_none_or(|rules| rules.is_open() && !rules.is_outranked)
+                && !self.config.is_hidden(partition)
+                && !opt_in.contains(partition)
+        };
+        let open_partitions = self.partitions.iter().filter(|(partition, _)| is_open(partition));
+        let main_types: Vec<(&str, &[&Node])> = open_partitions
+            .filter_map(|(partition, nodes)| Some((main_gres_type(partition, nodes)?, &nodes[..])))
+            .collect();
 
-        for gres_name in gres_types(nodes).into_keys().filter(|name| Some(*name) != main_type) {
-            let type_name = gres_name.rsplit(':').next().unwrap_or(gres_name);
-            if let Some(pool) =
-                build_pool(&format!("{partition}:{type_name}"), nodes, Some(gres_name), config)
-            {
-                pools.push(Pool { by_name_only: all_main_types.contains(gres_name), ..pool });
+        let mut pools = Vec::new();
+        for (partition, nodes) in &self.partitions {
+            let main_type = main_gres_type(partition, nodes);
+            let is_hidden = self.config.is_hidden(partition);
+            self.add_pools(&mut pools, partition, partition, main_type, is_hidden);
+
+            for gres_name in gres_types(nodes).into_keys().filter(|name| Some(*name) != main_type) {
+                let mut other_partitions = main_types.iter().filter(|(name, _)| *name == gres_name);
+                let is_offered_elsewhere =
+                    other_partitions.any(|(_, other)| replaces(other, nodes, gres_name));
+
+                let name = format!("{partition}:{}", gres_name.rsplit(':').next().unwrap_or(gres_name));
+                self.add_pools(
+                    &mut pools,
+                    &name,
+                    partition,
+                    Some(gres_name),
+                    is_hidden || is_offered_elsewhere,
+                );
             }
         }
+        make_names_unique(&mut pools);
+        pools
     }
-    pools
+
+    /// Returns the nodes that a job which is sent to `address` can get.
+    pub(super) fn nodes_at(&self, address: &PoolAddress) -> Vec<&'a Node> {
+        self.nodes_in_partition(address).iter().copied().filter(|node| node.matches(address)).collect()
+    }
+
+    fn nodes_in_partition(&self, address: &PoolAddress) -> &[&'a Node] {
+        let nodes = address.queue.as_deref().and_then(|partition| self.partitions.get(partition));
+        nodes.map(Vec::as_slice).unwrap_or_default()
+    }
+
+    /// Adds the pool of a partition's GRES, or of its CPUs, and a pool for each model that features tell apart.
+    fn add_pools(
+        &self,
+        pools: &mut Vec<Pool>,
+        name: &str,
+        partition: &str,
+        gres_name: Option<&str>,
+        by_name_only: bool,
+    ) {
+        let address = PoolAddress {
+            queue: Some(partition.to_owned()),
+            resource: gres_name.map(String::from),
+            ..PoolAddress::default()
+        };
+        let nodes = self.nodes_at(&address);
+        let node_models: Vec<_> =
+            nodes.iter().filter_map(|node| self.model_features.find(node, node.gres(gres_name?)?)).collect();
+        let models: BTreeMap<&str, &Device> = node_models.iter().copied().collect();
+
+        let mut add = |name: &str, model: Option<(&str, &Device)>| {
+            let features = model.iter().map(|(feature, _)| (*feature).to_owned()).collect();
+            let address = PoolAddress { features, ..address.clone() };
+            let pool = self.build_pool(name, address, model.map(|(_, device)| device));
+            pools.extend(pool.map(|pool| Pool { by_name_only, ..pool }));
+        };
+
+        let is_untyped = gres_name.is_some_and(|name| !name.contains(':'));
+        if is_untyped && models.len() == 1 && node_models.len() == nodes.len() {
+            return add(name, node_models.first().copied());
+        }
+        add(name, None);
+        for (feature, device) in models {
+            add(&format!("{partition}:{feature}"), Some((feature, device)));
+        }
+    }
+
+    /// Builds the pool of the nodes at `address`. `device` replaces what the name of the GRES says about its devices.
+    /// Returns `None` if there is no such node, or if `name` is not valid for a pool.
+    pub(super) fn build_pool(
+        &self,
+        name: &str,
+        mut address: PoolAddress,
+        device: Option<&Device>,
+    ) -> Option<Pool> {
+        let members = self.nodes_at(&address);
+        let partition_nodes = self.nodes_in_partition(&address);
+        let gres_name = address.resource.clone();
+        let size_of = |node: &Node| NodeSize {
+            devices: gres_name.as_ref().and_then(|name| node.gres(name)).map_or(0, |gres| gres.count),
+            cpus: Cpus::whole(node.cpus),
+            memory: node.known_memory(),
+        };
+
+        let largest = *members.iter().max_by_key(|node| size_of(node))?;
+        let gres = gres_name.as_ref().and_then(|name| largest.gres(name));
+        let partition = &largest.partition;
+        address.has_mixed_devices = gres.is_some_and(|gres| {
+            let nodes_with_gres = partition_nodes.iter().filter(|node| node.gres(&gres.name).is_some());
+            nodes_with_gres.count() > members.len()
+                || has_other_type_of_same_kind(partition_nodes, &gres.name)
+        });
+
+        let config = self.config;
+        let is_exclusive = config.allocates_whole_nodes(partition);
+        let threads_per_core =
+            if config.allocates_whole_cores(partition) { largest.cpus_per_core.max(1) } else { 1 };
+        let accelerator = gres
+            .map(|gres| Accelerator { device: device.unwrap_or(&gres.device).clone(), count: gres.count });
+
+        Some(Pool {
+            address,
+            accelerator,
+            accelerated_permille: accelerated_permille(partition_nodes, largest, gres),
+            nodes: members.len() as u32,
+            nodes_up: members.iter().filter(|node| node.is_up).count() as u32,
+            cpus_per_node: Some(Cpus::whole(largest.cpus)),
+            memory_per_node: largest.known_memory(),
+            shapes: NodeShape::group(members.iter().map(|node| (size_of(node), node.features.clone()))),
+            is_exclusive,
+            has_untracked_memory: !config.tracks_memory(partition)
+                || members.iter().all(|node| node.known_memory().is_none()),
+            cpu_step: Cpus::whole(if is_exclusive { largest.cpus } else { threads_per_core }),
+            threads_per_core,
+            scheduler_defaults: config.defaults(partition),
+            max_time: largest.max_time,
+            default_time: largest.default_time,
+            is_default: largest.in_default_partition,
+            ..Pool::new(name.parse().ok()?)
+        })
+    }
+}
+
+/// Whether jobs for `gres_name` belong in the partition of `other`, whose main hardware it is, and not in that of `nodes`.
+///
+/// A partition of nothing but whole cards is meant for all of them. It yields only to one that has the same nodes for at
+/// least as long, and so not to a small partition for debugging.
+fn replaces(other: &[&Node], nodes: &[&Node], gres_name: &str) -> bool {
+    if nodes.iter().any(|node| node.devices.len() != 1) {
+        return true;
+    }
+    let other_names: BTreeSet<&str> = other.iter().map(|node| node.name.as_str()).collect();
+    let other_limit = other.first().and_then(|node| node.max_time);
+    nodes.iter().filter(|node| node.gres(gres_name).is_some()).all(|node| {
+        other_names.contains(node.name.as_str())
+            && other_limit.is_none_or(|limit| node.max_time.is_some_and(|own_limit| own_limit <= limit))
+    })
+}
+
+/// A partition can have one model both as a GRES type and as a feature. The later pool then gets the suffix `-2`.
+fn make_names_unique(pools: &mut Vec<Pool>) {
+    let mut names = BTreeSet::new();
+    pools.retain_mut(|pool| {
+        if names.contains(&pool.name)
+            && let Ok(name) = format!("{}-2", pool.name).parse()
+        {
+            pool.name = name;
+        }
+        names.insert(pool.name.clone())
+    });
 }
 
 /// Returns one example of each GRES type on `nodes`, by its name.
@@ -69,54 +232,6 @@ fn main_gres_type<'a>(partition: &str, nodes: &[&'a Node]) -> Option<&'a str> {
         .or_else(|| only_type_that(&|gres| size_in_name.is_some_and(|size| gres.device.comes_in(size))))
 }
 
-/// Builds the pool of those nodes of a partition that have the GRES `gres_name`. Without a GRES, the pool has all of the
-/// partition's nodes. Returns `None` if `name` is not valid for a pool.
-fn build_pool(
-    name: &str,
-    partition_nodes: &[&Node],
-    gres_name: Option<&str>,
-    config: &SlurmConfig,
-) -> Option<Pool> {
-    let device_count = |node: &Node| Some(node.gres(gres_name?)?.count);
-    let mut members = partition_nodes.to_vec();
-    members.retain(|node| gres_name.is_none() || device_count(node).is_some());
-
-    let largest = *members.iter().max_by_key(|node| (device_count(node), node.cpus))?;
-    let gres = gres_name.and_then(|name| largest.gres(name));
-    let partition = &largest.partition;
-
-    // A job's share of a node must fit on the nodes that have the most devices, so only those give the pool's sizes.
-    let mut fullest_nodes = members.clone();
-    fullest_nodes.retain(|node| device_count(node) == device_count(largest));
-
-    let threads_per_core =
-        if config.allocates_whole_cores(partition) { largest.cpus_per_core.max(1) } else { 1 };
-    let cpu_step = if config.allocates_whole_nodes(partition) { largest.cpus } else { threads_per_core };
-
-    Some(Pool {
-        address: PoolAddress {
-            queue: Some(partition.clone()),
-            resource: gres_name.map(String::from),
-            has_mixed_devices: gres_name
-                .is_some_and(|name| has_other_type_of_same_kind(partition_nodes, name)),
-            ..Default::default()
-        },
-        accelerator: gres.map(|gres| Accelerator { device: gres.device.clone(), count: gres.count }),
-        accelerated_permille: accelerated_permille(partition_nodes, largest, gres),
-        nodes: members.len() as u32,
-        nodes_up: members.iter().filter(|node| node.is_up).count() as u32,
-        cpus_per_node: fullest_nodes.iter().map(|node| Cpus::whole(node.cpus)).max(),
-        memory_per_node: fullest_nodes.iter().map(|node| node.memory).max(),
-        cpu_step: Cpus::whole(cpu_step),
-        threads_per_core,
-        scheduler_defaults: config.defaults(partition),
-        max_time: largest.max_time,
-        default_time: largest.default_time,
-        is_default: largest.in_default_partition,
-        ..Pool::new(name.parse().ok()?)
-    })
-}
-
 /// For a pool with devices, returns their share of all the accelerators on `node`, in thousandths. For a pool of CPUs,
 /// returns 1000 if every node of the partition has accelerators, and otherwise 0.
 fn accelerated_permille(partition_nodes: &[&Node], node: &Node, gres: Option<&Gres>) -> u32 {
@@ -132,166 +247,4 @@ fn accelerated_permille(partition_nodes: &[&Node], node: &Node, gres: Option<&Gr
 fn has_other_type_of_same_kind(nodes: &[&Node], gres_name: &str) -> bool {
     let kind = gres_name.split(':').next();
     gres_types(nodes).into_keys().any(|other| other != gres_name && other.split(':').next() == kind)
-}
-
-/// If the configuration declares any pools, returns only those, with its overrides applied.
-pub(super) fn apply_declared(
-    discovered: Vec<Pool>,
-    declared: &BTreeMap<PoolName, PoolSettings>,
-) -> Result<Vec<Pool>, ClusterError> {
-    if declared.is_empty() {
-        return Ok(discovered);
-    }
-    resolve_declared_pools(&discovered, declared, |name, settings| {
-        let pool = find_declared_pool(name, settings, &discovered)?;
-        Some(settings.applied_to(pool.clone()))
-    })
-}
-
-/// Finds the discovered pool that a declaration refers to: by its `resource`, or else by the closest `accelerator`, or
-/// else as the main pool of its partition.
-fn find_declared_pool<'a>(
-    name: &PoolName,
-    settings: &PoolSettings,
-    discovered: &'a [Pool],
-) -> Option<&'a Pool> {
-    let partition = settings.queue.as_deref().unwrap_or(name.as_str());
-    let main_pool = discovered.iter().find(|pool| pool.name.as_str() == partition)?;
-    let mut partition_pools = discovered.iter().filter(|pool| pool.address.queue == main_pool.address.queue);
-
-    if let Some(resource) = &settings.resource {
-        return partition_pools.find(|pool| pool.address.resource.as_ref() == Some(resource));
-    }
-    let Some(wanted) = &settings.accelerator else { return Some(main_pool) };
-    let similarity = |pool: &Pool| {
-        let device = &pool.accelerator.as_ref()?.device;
-        Some((device.kind == wanted.kind, device.mig == wanted.mig, device.model == wanted.model))
-    };
-    partition_pools.max_by_key(|pool| (similarity(pool), pool.name == main_pool.name))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-    use tolvo_model::ClusterKind;
-
-    use super::*;
-    use crate::{
-        schedulers::slurm::{nodes, submit},
-        testing::{import_script, reply, route},
-    };
-
-    fn discover_from(sinfo: &str) -> Vec<Pool> {
-        let nodes = nodes::parse(&reply(0, sinfo, "")).unwrap();
-        discover(&nodes, &SlurmConfig::parse("SelectTypeParameters = CR_CORE_MEMORY", ""))
-    }
-
-    /// The pools of one node that has a whole GPU and three sizes of MIG slice, with a partition for each.
-    fn dgx_pools() -> Vec<Pool> {
-        let line = |partition| {
-            format!(
-                "dgx|{partition}|up|mixed|1-00:00:00|n/a|0/64/0/64|1:32:2|262144|0|\
-                 gpu:1g.10gb:10,gpu:2g.20gb:4,gpu:3g.40gb:1,gpu:a100:1|\
-                 gpu:1g.10gb:1(IDX:0),gpu:2g.20gb:0(IDX:N/A),gpu:3g.40gb:1(IDX:14),gpu:a100:0(IDX:N/A)|\n"
-            )
-        };
-        discover_from(&["cpu*", "prod10", "prod20", "prod40", "prod80"].map(line).concat())
-    }
-
-    /// Describes the pools that a job can get without naming them.
-    fn describe(pools: &[Pool]) -> Vec<String> {
-        let describe_pool = |pool: &Pool| {
-            let gres = pool.address.resource.as_deref().unwrap_or("-");
-            format!("{} {gres} up={}/{}", pool.name, pool.nodes_up, pool.nodes)
-        };
-        pools.iter().filter(|pool| !pool.by_name_only).map(describe_pool).collect()
-    }
-
-    #[test]
-    fn a_partition_for_each_slice_size_gives_a_pool_for_each() {
-        let pools = dgx_pools();
-        assert_eq!(
-            describe(&pools),
-            [
-                "cpu - up=1/1",
-                "prod10 gpu:1g.10gb up=1/1",
-                "prod20 gpu:2g.20gb up=1/1",
-                "prod40 gpu:3g.40gb up=1/1",
-                "prod80 gpu:a100 up=1/1",
-            ]
-        );
-
-        let slices = pools.iter().find(|pool| pool.name.as_str() == "prod10").unwrap();
-        assert_eq!(slices.accelerator.as_ref().unwrap().device.model, "a100".parse().ok());
-        assert_eq!((slices.accelerated_permille, slices.cpu_step), (357, Cpus::whole(2)));
-        assert!(pools.iter().any(|pool| pool.name.as_str() == "prod10:a100" && pool.by_name_only));
-    }
-
-    #[test]
-    fn a_mixed_partition_gives_a_pool_for_each_type_of_node() {
-        let pools = discover_from(
-            "n1|all*|up|idle~|infinite|n/a|0/32/0/32|2:16:2|64000|0|(null)|(null)|\n\
-             n2|all*|up|drained|infinite|n/a|0/32/0/32|2:16:2|64000|0|gpu:v100:4(S:0-1)|gpu:v100:0(IDX:N/A)|\n\
-             n3|all*|up|idle*|infinite|n/a|0/32/0/32|2:16:2|64000|0|gpu:gaudi2:8|gpu:gaudi2:0|\n",
-        );
-        assert_eq!(
-            describe(&pools),
-            ["all - up=1/3", "all:gaudi2 gpu:gaudi2 up=0/1", "all:v100 gpu:v100 up=0/1"]
-        );
-        assert_eq!((pools[0].accelerated_permille, pools[0].cpu_step), (0, Cpus::ONE));
-    }
-
-    #[test]
-    fn a_pools_sizes_are_those_of_the_nodes_with_the_most_devices() {
-        let pools = discover_from(
-            "n1|gpu|up|idle|infinite|n/a|0/32/0/32|2:16:1|512000|0|gpu:8|gpu:0|\n\
-             n2|gpu|up|idle|infinite|n/a|0/64/0/64|2:32:1|999000|0|gpu:4|gpu:0|\n",
-        );
-        assert_eq!(pools[0].cpus_per_node, Some(Cpus::whole(32)));
-        assert_eq!(pools[0].memory_per_node, Some(ByteSize::from_mib(512_000)));
-    }
-
-    #[test]
-    fn a_script_gets_the_partition_and_the_gres_type_that_sbatch_would_use() {
-        let node = |name, partition, gres| {
-            format!("{name}|{partition}|up|idle|infinite|n/a|0/32/0/32|1:32:1|256000|0|{gres}|(null)|\n")
-        };
-        let sinfo = [
-            node("dgx", "main*", "gpu:1g.10gb:10,gpu:a100:1"),
-            node("dgx", "prod80", "gpu:1g.10gb:10,gpu:a100:1"),
-            node("a40", "cards", "gpu:a100-40gb:4"),
-            node("a80", "cards", "gpu:a100:4"),
-        ];
-        let pools = discover_from(&sinfo.concat());
-
-        for (directives, expected) in [
-            ("-p cards --gres=gpu:a100:1", ["--partition=cards", "--gres=gpu:a100:1"]),
-            ("-p cards --gres=gpu:a100-40gb:1", ["--partition=cards", "--gres=gpu:a100-40gb:1"]),
-            ("-p cards --gpus=a100:2", ["--partition=cards", "--gpus=a100:2"]),
-            ("-p cards --gres=gpu:1", ["--partition=cards", "--gres=gpu:1"]),
-            ("--gres=gpu:1 --time=10", ["--partition=main", "--gres=gpu:1"]),
-            ("--gpus-per-node=2", ["--partition=main", "--gpus-per-node=2"]),
-            ("--gres=gpu:a100:1", ["--partition=main", "--gres=gpu:a100:1"]),
-        ] {
-            let spec = import_script(&format!("#SBATCH {directives}"));
-            let mut options = submit::options(&route(ClusterKind::Slurm, pools.clone(), spec));
-            options.retain(|option| option.starts_with("--partition") || option.starts_with("--g"));
-            assert_eq!(options, expected, "{directives}");
-        }
-    }
-
-    #[test]
-    fn declared_pools_replace_and_override_the_discovered_ones() {
-        let apply = |declared| apply_declared(dgx_pools(), &serde_json::from_value(declared).unwrap());
-        let declared = json!({
-            "prod80": {"accelerator": {"kind": "gpu", "memory": "80Gi"}},
-            "small": {"queue": "cpu", "accelerator": {"kind": "gpu", "mig": "2g.20gb"}},
-            "typo": {},
-        });
-
-        let pools = apply(declared).unwrap();
-        assert_eq!(describe(&pools), ["prod80 gpu:a100 up=1/1", "small gpu:2g.20gb up=1/1"]);
-        assert_eq!(pools[0].accelerator.as_ref().unwrap().device.memory, Some(ByteSize::from_gib(80)));
-        assert!(apply(json!({"typo": {}})).is_err());
-    }
 }

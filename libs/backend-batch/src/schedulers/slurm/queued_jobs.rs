@@ -6,7 +6,7 @@ use tolvo_model::Timestamp;
 use super::{format::split_fields, hostlist};
 use crate::time::{parse_epoch, parse_time_limit};
 
-pub(super) const FIELDS: [&str; 14] = [
+pub(super) const FIELDS: [&str; 15] = [
     "Partition",
     "State",
     "NodeList",
@@ -21,6 +21,7 @@ pub(super) const FIELDS: [&str; 14] = [
     "tres-per-job",
     "tres-per-task",
     "Reason",
+    "Feature",
 ];
 /// The run time that is assumed for a job with no time limit.
 const DEFAULT_RUN_SECONDS: u64 = 24 * 3600;
@@ -35,6 +36,15 @@ pub(super) struct QueuedJob<'a> {
     /// The job's time limit.
     pub(super) seconds: u64,
     pub(super) state: QueueState,
+    constraint: &'a str,
+}
+
+impl QueuedJob<'_> {
+    /// Lists the features that each of the job's nodes must have. A constraint with alternatives gives none.
+    pub(super) fn required_features(&self) -> impl Iterator<Item = &str> {
+        let is_plain = !self.constraint.contains(['|', '(', '[', '*', '!']);
+        self.constraint.split(['&', ',']).filter(move |name| is_plain && !name.is_empty())
+    }
 }
 
 /// The accelerators that a job has asked for.
@@ -79,12 +89,15 @@ fn parse_job(line: &str) -> Option<QueuedJob<'_>> {
         tres_per_job,
         tres_per_task,
         reason,
+        constraint,
     ] = split_fields(line)?;
 
     let is_running = state == "RUNNING";
     let state = if is_running {
         QueueState::Running { ends_at: parse_epoch(end_time) }
-    } else if matches!(reason, "Resources" | "Priority" | "None") || reason.starts_with("Nodes required") {
+    } else if matches!(reason, "Resources" | "Priority" | "None" | "InvalidAccount")
+        || reason.starts_with("Nodes required")
+    {
         QueueState::Waiting {
             is_first: reason == "Resources",
             eligible_since: parse_epoch(eligible_time),
@@ -107,6 +120,7 @@ fn parse_job(line: &str) -> Option<QueuedJob<'_>> {
         cpus: cpus.parse().unwrap_or(1),
         seconds: parse_time_limit(time_limit).map_or(DEFAULT_RUN_SECONDS, |limit| limit.whole_secs()),
         state,
+        constraint,
     })
 }
 

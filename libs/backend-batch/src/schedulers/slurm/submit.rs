@@ -13,12 +13,9 @@ use crate::{job_options::native_options, time::format_time_limit};
 pub(super) fn options(launch: &Launch) -> Vec<String> {
     let spec = &launch.job.spec;
     let assignment = &launch.assignment;
-    let request = Request {
-        spec,
-        resources: spec.layout_on(assignment.granted.nodes),
-        native: native_options(launch, ClusterKind::Slurm),
-        assignment,
-    };
+    let mut native = native_options(launch, ClusterKind::Slurm);
+    require_features(&mut native, &assignment.address.features);
+    let request = Request { spec, resources: spec.layout_on(assignment.granted.nodes), native, assignment };
 
     // The native options come first, so that Tolvo's override them.
     let mut options = request.native_arguments();
@@ -45,6 +42,23 @@ pub(super) fn options(launch: &Launch) -> Vec<String> {
 
     options.retain(|option| !assignment.site_options.omits(option_name(option)));
     options
+}
+
+/// Adds the pool's features to the constraint of the job or the site.
+fn require_features(options: &mut Options, features: &[String]) {
+    for feature in features {
+        let constraint = match options.get("constraint").map(ToString::to_string) {
+            None => feature.clone(),
+            Some(own)
+                if !own.contains(['|', '(', '[']) && own.split(['&', ',']).any(|name| name == feature) =>
+            {
+                own
+            }
+            // Slurm reads a constraint from left to right, so the last term applies to all that comes before it.
+            Some(own) => format!("{own}&{feature}"),
+        };
+        options.insert("constraint".to_owned(), OptionValue::Text(constraint));
+    }
 }
 
 /// Returns the name in `--NAME` or `--NAME=VALUE`.
@@ -180,7 +194,8 @@ impl Request<'_> {
     fn memory_option(&self) -> Option<String> {
         let requested = self.resources.memory;
         let granted = &self.assignment.granted;
-        let granted_memory = granted.memory?;
+        let all_memory = self.assignment.address.takes_all_memory.then(|| "--mem=0".to_owned());
+        let Some(granted_memory) = granted.memory else { return all_memory };
         let divided = |option: &str, memory: ByteSize, units: u64| {
             format!("--{option}={}M", memory.whole_mib().div_ceil(units.max(1)))
         };
@@ -206,7 +221,7 @@ impl Request<'_> {
             let allocated = granted.cpus.filter(|_| !self.resources.whole_cores).map(Cpus::rounded_up);
             return Some(divided("mem-per-cpu", granted_memory, allocated.unwrap_or(self.cpus_per_node())));
         }
-        Some(format!("--mem={}M", granted_memory.whole_mib()))
+        all_memory.or_else(|| Some(format!("--mem={}M", granted_memory.whole_mib())))
     }
 
     fn has_amount_per_cpu(&self) -> bool {
@@ -214,7 +229,11 @@ impl Request<'_> {
     }
 
     fn time_option(&self) -> Option<String> {
-        let limit = self.assignment.granted.time.filter(|_| self.should_send(self.resources.time))?;
+        let limit = self
+            .assignment
+            .granted
+            .time
+            .filter(|_| self.should_send(self.resources.time) && !self.assignment.address.omits_time)?;
         Some(format!("--time={}", format_time_limit(limit)))
     }
 }

@@ -35,6 +35,10 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
     match operation {
         Operation::CurrentTime => argv(["date", "+%s"]),
         Operation::UserId(user) => argv(["timeout", USER_ID_TIMEOUT, "id", "-u", "--", user.as_str()]),
+        Operation::ListGroups(users) => followed_by(
+            argv(["timeout", USER_ID_TIMEOUT, "bash", "-c", include_str!("groups.sh"), "groups"]),
+            users,
+        ),
         Operation::FindMissingPrograms(programs) => followed_by(argv(["find_missing_programs"]), programs),
         Operation::CheckJobDirectory => argv(["check_root"]),
         Operation::DiscoverSoftware => {
@@ -91,6 +95,7 @@ pub(super) fn environment_for(operation: &Operation) -> Environment {
         | Operation::RemoveWorkDirectory(_) => Environment::Login,
         Operation::CurrentTime
         | Operation::UserId(_)
+        | Operation::ListGroups(_)
         | Operation::ReadAttemptFiles(_)
         | Operation::HasBundle(_)
         | Operation::FindPort { .. }

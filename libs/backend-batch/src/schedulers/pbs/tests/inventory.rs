@@ -1,9 +1,17 @@
 //! Tests the discovery of a PBS server's dialect, features, pools and free capacity.
 
 use serde_json::json;
+use tolvo_model::{
+    ByteSize,
+    access::{AccessList, JobLimits},
+};
 
 use super::*;
-use crate::{scheduler::SiteFeatures, schedulers::pbs::detect_dialect};
+use crate::{
+    scheduler::SiteFeatures,
+    schedulers::pbs::{detect_dialect, queue_rules, records::Record},
+    testing::import_script,
+};
 
 fn describe_hardware(pool: &Pool) -> String {
     match &pool.accelerator {
@@ -116,4 +124,72 @@ fn torques_gpus_are_named_by_a_property() {
 fn if_no_declared_pool_exists_the_error_names_those_that_do() {
     let discovery = discover("torque", "qstat-Bf", json!({"typo": {}}));
     assert!(discovery.is_err_and(|error| error.to_string().contains("arria10")));
+}
+
+#[test]
+fn a_queues_access_lists_and_limits_are_parsed() {
+    let server = Record::parse_all(
+        "Server: ",
+        "Server: s\n    resources_max.nodect = 8\n    resources_max.ncpus = 512\n",
+    );
+    let rules = |attributes: &str| {
+        let listing = format!("Queue: q\n    {}\n", attributes.replace(';', "\n    "));
+        queue_rules::parse(&server[0], &Record::parse_all("Queue: ", &listing)[0])
+    };
+    let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+
+    for (attributes, expected) in [
+        ("acl_users = alice", AccessList::All),
+        (
+            "acl_user_enable = True;acl_users = alice@login1,+bob,-eve",
+            AccessList::Only(names(&["alice", "bob"])),
+        ),
+        ("acl_user_enable = True;acl_users = -eve,-bob@login2,+", AccessList::Except(names(&["eve"]))),
+    ] {
+        assert_eq!(rules(attributes).users, expected, "{attributes}");
+    }
+    assert_eq!(
+        rules("acl_group_enable = True;acl_groups = Staff").groups,
+        AccessList::Only(names(&["staff"]))
+    );
+
+    let expected = JobLimits {
+        nodes: Some(8),
+        min_nodes: Some(2),
+        cpus: Some(64),
+        memory: Some(ByteSize::from_gib(100)),
+        gpus: Some(4),
+        ..JobLimits::default()
+    };
+    let limits =
+        "resources_min.nodect = 2;resources_max.ncpus = 64;resources_max.mem = 100gb;resources_max.ngpus = 4";
+    assert_eq!(rules(limits).limits, expected);
+}
+
+#[test]
+fn other_queues_are_offered_if_the_default_one_is_not_for_everybody() {
+    let queues =
+        "Queue: batch\n    acl_user_enable = True\n    acl_users = bob\n\nQueue: other\n    enabled = True\n";
+    let pools = openpbs_pools_from(queues, "a\n     state = free\n     resources_available.ncpus = 2\n");
+    assert_eq!(pools.iter().map(|pool| pool.by_name_only).collect::<Vec<_>>(), [false, false]);
+}
+
+#[test]
+fn a_job_fits_any_shape_of_node_in_its_pool() {
+    let pools = openpbs_pools(&["ngpus = 8;mem = 256gb", "ngpus = 4;mem = 1024gb"]);
+    let resources = json!({"accelerator": {"count": 1}, "memory": "600Gi"});
+    let granted = launch(pools, json!({"resources": resources})).assignment.granted;
+    assert_eq!((granted.cpus.unwrap().rounded_up(), granted.memory), (2, Some(ByteSize::from_gib(600))));
+}
+
+#[test]
+fn a_scripts_chunks_may_share_the_nodes_of_its_gpu_type() {
+    let pools = openpbs_pools(&["ngpus = 4;gpu_type = v100"]);
+    assert_eq!(describe_hardware(&pools[0]), "gpu v100:4");
+
+    for (select, chunks) in [("1:ncpus=4:ngpus=1:gpu_type=v100", 1), ("4:ncpus=2:ngpus=1:gpu_type=v100", 4)] {
+        let script = import_script(&format!("#PBS -l select={select}"));
+        let assignment = route(ClusterKind::Pbs, pools.clone(), script).assignment;
+        assert_eq!((assignment.pool.as_str(), assignment.granted.nodes), ("v100", chunks));
+    }
 }
