@@ -134,16 +134,17 @@ qstat() {
     exit "$status"
 }
 
-# qselect [-x] -u USER -N NAME
+# qselect [-x] -u USER (-N NAME | -s STATE)
 qselect() {
-    local wants_history=0 file id
+    local wants_history=0 attribute=Job_Name file id
     [[ $1 != -x ]] || { wants_history=1 && shift; }
     ((history || !wants_history)) || fail 0 "qselect: PBS is not configured to maintain job history"
+    [[ $3 != -s ]] || attribute=job_state
     while read -r file; do
         id=$(basename "${file%/*}")
         if ! is_known "$id" || is_hidden "$id" || [[ $(get_attribute "$id" Job_Owner) != "$2@"* ]]; then continue; fi
         if [[ $dialect == torque ]] || ((wants_history)) || ! is_finished "$id"; then echo "$id"; fi
-    done < <(grep -rlsxF --include=Job_Name -- "$4" "$server/jobs")
+    done < <(grep -rlsxF --include="$attribute" -- "$4" "$server/jobs")
 }
 
 qdel() {

@@ -44,13 +44,13 @@ async fn site(volume: &Path) -> Site {
 }
 
 /// Sleeps for a random time, so that measurements do not synchronise with the gateway's polls.
-async fn random_pause() {
+pub async fn random_pause() {
     sleep(Duration::from_millis(rand::random_range(100..1100))).await;
 }
 
 /// Runs a job that prints what it reads from a named pipe, and exits when the pipe closes. Returns the
 /// latency of each line and of the job's end, in milliseconds.
-async fn measure_job_latency(gateway: &Gateway, cluster: &str, volume: &Path) -> (Vec<f64>, f64) {
+pub async fn measure_job_latency(gateway: &Gateway, cluster: &str, volume: &Path) -> (Vec<f64>, f64) {
     let name = format!("{:x}", rand::random::<u64>());
     output_of(Command::new("mkfifo").arg("-m666").arg(volume.join(&name)), "").await;
     let mut pipe = OpenOptions::new().read(true).write(true).open(volume.join(&name)).unwrap();

@@ -4,9 +4,11 @@ mod active_jobs;
 mod empty_server;
 mod gateway;
 mod isolation;
+mod large_site;
 mod latency;
 mod report;
 mod scale;
+mod site_cost;
 mod slurm;
 mod slurm_bed;
 mod wrk;
@@ -15,8 +17,22 @@ use report::Report;
 // Linking `tolvo` gives the empty server the same allocator as the real program.
 use tolvo as _;
 
-const PARTS: [&str; 9] =
-    ["slurm", "accept", "limit", "streams", "idle", "active", "load", "history", "isolation"];
+const PARTS: [&str; 14] = [
+    "slurm",
+    "accept",
+    "limit",
+    "streams",
+    "idle",
+    "active",
+    "load",
+    "history",
+    "isolation",
+    "cost",
+    "cost-delays",
+    "cost-jobs",
+    "cost-accounts",
+    "cost-local",
+];
 
 #[tokio::main]
 async fn main() {
@@ -38,6 +54,11 @@ async fn main() {
             "isolation" => isolation::measure(&mut report).await,
             "load" => scale::load(&mut report).await,
             "history" => scale::history(&mut report).await,
+            "cost" => site_cost::one_job(&mut report).await,
+            "cost-delays" => site_cost::delays(&mut report).await,
+            "cost-jobs" => site_cost::many_jobs(&mut report).await,
+            "cost-accounts" => site_cost::many_accounts(&mut report).await,
+            "cost-local" => site_cost::local_queue(&mut report).await,
             _ => panic!("the parts are {}", PARTS.join(", ")),
         }
     }

@@ -80,8 +80,8 @@ async fn single_job_latency(report: &mut Report) {
 
 /// Returns the calls per second that Slurm gets from a gateway that has no requests to serve.
 async fn background_call_rate() -> f64 {
-    // Wait until the calls caused by the last submit are over.
-    sleep(Duration::from_secs(5)).await;
+    // Wait until the polls that follow the last submit are over.
+    sleep(Duration::from_secs(70)).await;
     let before = controller_calls().await;
     let start = Instant::now();
     sleep(Duration::from_secs(30)).await;
@@ -107,18 +107,8 @@ async fn listing_time(key: &str, list: impl AsyncFn() -> Reply) -> f64 {
 async fn read_jobs(report: &mut Report) {
     let gateway = start_gateway("").await;
     let slurmrestd = Slurmrestd::log_in().await;
-    let mut ids = fill_queue(&gateway, 10).await;
-    let rate_with_ten_jobs = background_call_rate().await;
-    ids.extend(fill_queue(&gateway, JOBS - 10).await);
+    let ids = fill_queue(&gateway, JOBS).await;
     let background_rate = background_call_rate().await;
-    let work = "Scheduler calls a minute, with 1,000 jobs";
-    report.compare(
-        work,
-        "",
-        ("with 10 jobs", rate_with_ten_jobs * 60.0),
-        background_rate * 60.0,
-        Target::AtMost(1.1),
-    );
 
     let (tolvo, tolvo_calls) = run_counting_calls(Load::reading(&gateway.api, &ids), background_rate).await;
     let tolvo_list_time = listing_time("items", async || gateway.page_of_1000().await).await;

@@ -89,8 +89,8 @@ impl Deployment {
         let template = Site::with_configuration(&format!(
             "{}
              [clusters]
-             dgx = {{ kind = 'slurm', keep_finished = '0s', ssh = {ssh}, pools.cpu = {{}} }}
-             devcloud = {{ kind = 'pbs', keep_finished = '0s', ssh = {}, pools.any = {{ properties = [], default_time = '10m' }} }}
+             dgx = {{ kind = 'slurm', keep_finished = '0s', scheduler_requests_per_minute = 6000, ssh = {ssh}, pools.cpu = {{}} }}
+             devcloud = {{ kind = 'pbs', keep_finished = '0s', scheduler_requests_per_minute = 6000, ssh = {}, pools.any = {{ properties = [], default_time = '10m' }} }}
              eks = {{ kind = 'kubernetes', keep_finished = '0s', kubeconfig = 'kubeconfig', pools.cpu.default_image = '{IMAGE}' }}
              [projects.vision]
              members.ada = 'admin'

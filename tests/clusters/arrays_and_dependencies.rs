@@ -20,6 +20,8 @@ async fn slurm_and_kubernetes_site() -> (Site, String) {
          kind = 'slurm'
          ssh = {}
          poll_interval = '500ms'
+         max_poll_interval = '4s'
+         scheduler_requests_per_minute = 6000
          [clusters.eks]
          kind = 'kubernetes'
          kubeconfig = '{}'

@@ -36,6 +36,8 @@ pub fn cluster_section(extra_ssh_settings: &str) -> String {
         "[clusters.dgx]
          kind = 'slurm'
          poll_interval = '500ms'
+         max_poll_interval = '4s'
+         scheduler_requests_per_minute = 6000
          ssh = {{ host = '127.0.0.1', port = {SSH_PORT}, user = 'bob20', ca_key_file = '{0}/ca', known_hosts_file = '{0}/known_hosts' {extra_ssh_settings} }}",
         key_directory.display()
     )

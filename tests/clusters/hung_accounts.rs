@@ -1,44 +1,40 @@
 //! One Unix account hangs on the login host. Each test has accounts and an sshd of its own, in front of the Slurm bed.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, process::Stdio};
+use std::{collections::BTreeSet, fs, process::Stdio};
 
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::TcpStream,
     process::{Child, Command},
     sync::RwLockReadGuard,
 };
-use tolvo_tests::{ConsoleClient, Program, Site, eventually, free_port, ok_if, shell};
+use tolvo_tests::{ConsoleClient, LoginHost, Program, Site, eventually, ok_if, shell};
 
 use crate::{
     bed,
-    slurm_bed::{admin, share_the_bed, ssh_settings, trust_host},
+    slurm_bed::{admin, share_the_bed},
 };
 
 const MAX_MEMORY_KIB: u64 = 400 << 10;
 
 /// In the project `vision`, `ada` has the account that hangs, and `mel` has one that does not. The project `other`
 /// shares the account of `mel`.
-struct LoginHost {
+struct HangingHost {
     site: Site,
-    port: u16,
+    login: LoginHost,
     hung_account: String,
-    _sshd: Child,
     _turn: RwLockReadGuard<'static, ()>,
 }
 
-impl LoginHost {
+impl HangingHost {
     /// `sshd_settings` apply only to the account that hangs.
     async fn start(name: &str, sshd_settings: &str) -> Self {
         let turn = share_the_bed().await;
-        let [hung, steady, poller] = ["hung", "steady", "poller"].map(|role| format!("{name}-{role}"));
-        for account in [&hung, &steady, &poller] {
-            create_account(account).await;
-        }
+        let [hung, steady] = ["hung", "steady"].map(|role| format!("{name}-{role}"));
+        let settings = format!("Match User {hung}\n{sshd_settings}");
+        let login = LoginHost::start("slurm", name, &["hung", "steady", "poller"], &settings).await;
 
-        let port = free_port();
         let site = Site::with_configuration(&format!(
             "[clusters.dgx]
              kind = 'slurm'
@@ -49,31 +45,9 @@ impl LoginHost {
              [projects.other]
              members = {{ oz = 'admin' }}
              clusters.dgx.shared_user = '{steady}'",
-            ssh_settings(port).replace("bob0", &poller)
+            login.ssh_settings()
         ));
-        trust_host(&site, port, "host_key.pub");
-
-        let slurm = bed("slurm").display().to_string();
-        let sshd_config = site.directory().join("sshd_config");
-        let settings = format!(
-            "ListenAddress 127.0.0.1:{port}
-             HostKey {slurm}/ssh/host_key
-             PidFile none
-             AllowUsers {name}-*
-             AuthenticationMethods publickey
-             AuthorizedKeysFile {slurm}/ssh/id_ed25519.pub
-             StrictModes no
-             PermitTTY no
-             SetEnv SLURM_CONF={slurm}/etc/slurm.conf
-             Match User {hung}
-             {sshd_settings}\n"
-        );
-        fs::write(&sshd_config, settings).unwrap();
-        let mut sshd = Command::new("/usr/sbin/sshd");
-        let sshd = sshd.args(["-D", "-f"]).arg(sshd_config).kill_on_drop(true).spawn().unwrap();
-        eventually(async || TcpStream::connect(("127.0.0.1", port)).await).await;
-
-        Self { site, port, hung_account: hung, _sshd: sshd, _turn: turn }
+        Self { site, login, hung_account: hung, _turn: turn }
     }
 
     fn program(&self) -> Program {
@@ -86,22 +60,25 @@ impl LoginHost {
 
     /// Every new shell of the account records its process id, and hangs.
     fn break_login_script(&self) {
-        fs::write(home(&self.hung_account).join(".bashrc"), "echo $$ >>~/shells\nsleep 400\n").unwrap();
+        fs::write(self.login.home("hung").join(".bashrc"), "echo $$ >>~/shells\nsleep 400\n").unwrap();
     }
 
     fn repair_login_script(&self) {
-        fs::remove_file(home(&self.hung_account).join(".bashrc")).unwrap();
+        fs::remove_file(self.login.home("hung").join(".bashrc")).unwrap();
     }
 
     /// Returns the process ids of all the shells that have ever hung.
     fn started_shells(&self) -> BTreeSet<String> {
-        let shells = fs::read_to_string(home(&self.hung_account).join("shells")).unwrap_or_default();
+        let shells = fs::read_to_string(self.login.home("hung").join("shells")).unwrap_or_default();
         shells.lines().map(String::from).collect()
     }
 
     /// Returns those of the started shells whose session still has a process, such as the shell or its `sleep`.
     async fn hanging_shells(&self) -> BTreeSet<String> {
-        let sessions = admin("ps -e -o stat=,sid= | awk '$1 !~ /^Z/ { print $2 }'").await;
+        // Process ids are reused, so only the account's own processes count.
+        let account = &self.hung_account;
+        let sessions =
+            admin(&format!("ps -u {account} -o stat=,sid= | awk '$1 !~ /^Z/ {{ print $2 }}'")).await;
         &self.started_shells() & &sessions.lines().map(String::from).collect()
     }
 
@@ -112,29 +89,12 @@ impl LoginHost {
     /// Starts `cat` in a session that the account's owner has opened.
     fn open_own_session(&self) -> Child {
         let mut ssh = Command::new("ssh");
-        ssh.args(["-F", "none", "-o", "BatchMode=yes", "-o", "UserKnownHostsFile=\"known hosts\"", "-i"])
+        ssh.args(["-F", "none", "-o", "BatchMode=yes", "-i"])
             .arg(bed("slurm").join("ssh/id_ed25519"))
-            .args(["-p", &self.port.to_string(), "-l", &self.hung_account, "127.0.0.1", "cat"])
-            .current_dir(self.site.directory());
+            .arg(format!("-oUserKnownHostsFile={}", self.login.known_hosts_file().display()))
+            .args(["-p", &self.login.port.to_string(), "-l", &self.hung_account, "127.0.0.1", "cat"]);
         ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap()
     }
-}
-
-fn home(account: &str) -> PathBuf {
-    bed("slurm").join("home").join(account)
-}
-
-/// Like the bed's own accounts, the account stays for the next run.
-async fn create_account(account: &str) {
-    let home = home(account).display().to_string();
-    admin(&format!(
-        "id {account} || useradd -M -c slurm-testbed -s /bin/bash -p '*' -d {home} {account}
-         [[ $(getent passwd {account}) == *:slurm-testbed:* ]]
-         usermod -d {home} {account}
-         install -d -o {account} -g {account} -m 700 {home}
-         rm -f {home}/.bashrc {home}/shells"
-    ))
-    .await;
 }
 
 async fn assert_echoes(session: &mut Child) {
@@ -145,7 +105,7 @@ async fn assert_echoes(session: &mut Child) {
 
 #[tokio::test]
 async fn other_accounts_run_and_cancel_jobs_before_a_hung_call_has_timed_out() {
-    let host = LoginHost::start("others", "").await;
+    let host = HangingHost::start("others", "").await;
     let gateway = host.program().serve(&host.site).await;
     let ada = host.site.api("ada");
     let mel = host.site.api("mel");
@@ -169,7 +129,7 @@ async fn other_accounts_run_and_cancel_jobs_before_a_hung_call_has_timed_out() {
 
 #[tokio::test]
 async fn a_gateway_that_stops_leaves_no_hung_shell() {
-    let host = LoginHost::start("stop", "").await;
+    let host = HangingHost::start("stop", "").await;
     let gateway = host.program().serve(&host.site).await;
     host.break_login_script();
     host.site.api("ada").submit(&shell("true")).await;
@@ -182,7 +142,7 @@ async fn a_gateway_that_stops_leaves_no_hung_shell() {
 
 #[tokio::test]
 async fn a_hung_login_script_is_reported_by_name_and_only_its_shells_are_ended() {
-    let host = LoginHost::start("script", "").await;
+    let host = HangingHost::start("script", "").await;
     let account = host.hung_account.as_str();
     let gateway = host.program().serve(&host.site).await;
     let ada = host.site.api("ada");
@@ -235,7 +195,7 @@ async fn a_hung_login_script_is_reported_by_name_and_only_its_shells_are_ended()
 async fn an_account_that_hangs_while_it_logs_in_is_reported_by_name() {
     let slow_keys =
         "AuthorizedKeysFile none\nAuthorizedKeysCommand /bin/sleep 40\nAuthorizedKeysCommandUser nobody";
-    let host = LoginHost::start("login", slow_keys).await;
+    let host = HangingHost::start("login", slow_keys).await;
     let _gateway = host.program().serve(&host.site).await;
     let ada = host.site.api("ada");
     let id = ada.submit(&shell("true")).await;

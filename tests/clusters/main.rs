@@ -36,6 +36,7 @@ mod pyxis_stand_in;
 mod script_options;
 mod secrets;
 mod setup;
+mod site_cost;
 mod site_rules;
 mod slurm;
 mod slurm_access;

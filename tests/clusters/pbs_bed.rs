@@ -54,6 +54,8 @@ impl Login {
              ssh = {{ host = '{host}', port = {port}, user = '{user}', key_file = '{key}', known_hosts_file = '{known_hosts}' }}
              allow = ['hold']
              poll_interval = '500ms'
+             max_poll_interval = '4s'
+             scheduler_requests_per_minute = 6000
              lost_after = '10s'
              stuck_after = '2s'
              {settings}"

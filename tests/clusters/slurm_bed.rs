@@ -49,6 +49,8 @@ pub fn site_at(port: u16, settings: &str) -> Site {
          ssh = {}
          allow = ['hold', 'deadline']
          poll_interval = '500ms'
+         max_poll_interval = '4s'
+         scheduler_requests_per_minute = 6000
          inventory_interval = '3s'
          lost_after = '5s'
          stuck_after = '2s'

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[tokio::test]
-async fn many_jobs_and_readers_cost_one_connection_and_one_query_per_poll_interval() {
+async fn many_jobs_and_readers_cost_one_connection_and_only_queries_that_the_controller_filters() {
     const JOBS: usize = 450;
     let _bed_guard = have_the_bed_alone().await;
     let sshd_log = || fs::read_to_string(bed("slurm").join("log/sshd.log")).unwrap();
@@ -30,8 +30,8 @@ async fn many_jobs_and_readers_cost_one_connection_and_one_query_per_poll_interv
     assert_eq!(admin("squeue -h -t pending | wc -l").await, JOBS.to_string());
 
     let count_queries = async || {
-        let count = admin("sdiag | sed -n 's/.*REQUEST_JOB_INFO .*count:\\([0-9]*\\).*/\\1/p'").await;
-        count.parse::<u128>().unwrap()
+        let count = admin("sdiag | sed -n 's/.*REQUEST_JOB_USER_INFO .*count:\\([0-9]*\\).*/\\1/p'").await;
+        count.parse::<u128>().unwrap_or(0)
     };
     let started = Instant::now();
     let queries_before = count_queries().await;

@@ -28,6 +28,8 @@ pub async fn site() -> (Site, MutexGuard<'static, ()>) {
         "[clusters.dgx]
          kind = 'slurm'
          poll_interval = '500ms'
+         max_poll_interval = '4s'
+         scheduler_requests_per_minute = 6000
          inventory_interval = '2s'
          lost_after = '5s'
          ssh = {{ host = '127.0.0.1', port = 16860, user = 'bob40', key_file = '{0}/id_ed25519', known_hosts_file = '{0}/known_hosts' }}",

@@ -3,16 +3,24 @@
 mod access_cache;
 mod access_check;
 mod account_access;
+mod account_watch;
 mod backend;
 mod batching;
 mod cluster;
 mod files;
 mod inventory;
+mod kept_replies;
+mod log_reading;
+mod metering;
 mod observe;
+mod poll_state;
 mod port_forwarding;
-mod shared_listing;
+mod request_budget;
+mod scanner;
+mod stopping;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod watched_attempts;
 
 pub use cluster::BatchCluster;

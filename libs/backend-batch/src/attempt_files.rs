@@ -76,7 +76,7 @@ pub(crate) struct ExitRecord {
 }
 
 impl AttemptDirectories {
-    /// Parses the reply to `Operation::ReadAttemptFiles`. Any error output fails the whole read, because a file that
+    /// Parses the reply to `FileChannel::read_attempt_files`. Any error output fails the whole read, because a file that
     /// could not be read must not be taken for one that does not exist.
     pub(crate) fn parse(reply: &Reply, scheduler: &dyn Scheduler) -> Result<Self, ClusterError> {
         if reply.exit_code != 0 || !reply.stderr.is_empty() {

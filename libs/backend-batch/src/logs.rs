@@ -22,6 +22,25 @@ pub(crate) fn position(request: &LogRequest) -> LogPosition {
     }
 }
 
+/// What is left of one log after a read.
+pub(crate) enum Remainder {
+    NothingWasRead,
+    ReadToTheEnd,
+    /// The read stopped at its limit, or at the end of a segment that is not the last.
+    MoreToRead,
+}
+
+/// Returns what is left at each of `positions`, from the replies of `FileChannel::read_logs`.
+pub(crate) fn remainders(positions: &[LogPosition], replies: &[Reply]) -> Vec<Remainder> {
+    let chunks_by_path = Chunk::by_path(replies);
+    let remainder_at = |position: &LogPosition| match chunks_by_path.get(position.path().as_str()) {
+        None => Remainder::NothingWasRead,
+        Some(chunk) if chunk.has_more() => Remainder::MoreToRead,
+        Some(_) => Remainder::ReadToTheEnd,
+    };
+    positions.iter().map(remainder_at).collect()
+}
+
 /// Holds the facts about a cluster, and the time, that decide whether a log is complete.
 pub(crate) struct LogParser {
     /// The time that a file written on a node may take to become visible on the login host.
@@ -41,14 +60,13 @@ enum Completeness {
 }
 
 impl LogParser {
-    /// Returns one result for each request, from the replies of `Transport::read_logs`.
+    /// Returns one result for each request, from the replies of `FileChannel::read_logs`.
     pub(crate) fn parse(
         &self,
         requests: &[&LogRequest],
         replies: &[Reply],
     ) -> Vec<Result<LogRead, ClusterError>> {
-        let chunks = replies.iter().filter_map(Chunk::parse);
-        let chunks_by_path: HashMap<&str, Chunk> = chunks.map(|chunk| (chunk.path, chunk)).collect();
+        let chunks_by_path = Chunk::by_path(replies);
 
         let mut reads = Vec::new();
         for request in requests {
@@ -87,7 +105,7 @@ impl LogParser {
     /// last of its output does.
     fn completeness(&self, request: &LogRequest, chunk: &Chunk) -> Completeness {
         let Some(ending) = request.attempt.ending() else { return Completeness::Growing };
-        if chunk.bytes.len() >= chunk.max_bytes || chunk.rest == Rest::AnotherSegment {
+        if chunk.has_more() {
             return Completeness::Growing;
         }
 
@@ -175,6 +193,10 @@ struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
+    fn by_path(replies: &'a [Reply]) -> HashMap<&'a str, Self> {
+        replies.iter().filter_map(Self::parse).map(|chunk| (chunk.path, chunk)).collect()
+    }
+
     fn parse(reply: &'a Reply) -> Option<Self> {
         let header_length = memchr::memchr(b'\n', &reply.stdout)?;
         let header = str::from_utf8(&reply.stdout[..header_length]).ok()?;
@@ -194,6 +216,10 @@ impl<'a> Chunk<'a> {
             last_status,
             bytes: &reply.stdout[header_length + 1..],
         })
+    }
+
+    fn has_more(&self) -> bool {
+        self.bytes.len() >= self.max_bytes || self.rest == Rest::AnotherSegment
     }
 
     fn end(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! The interface that each scheduler implements, and the scheduler-independent types of its answers.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tolvo_backend::{ClusterError, ClusterErrorKind, Launch, PoolSettings};
 use tolvo_model::{
@@ -15,7 +15,7 @@ use tolvo_model::{
 
 use crate::{
     refusal::UserLimit,
-    transport::{Reply, SchedulerQuery, SchedulerScripts},
+    transport::{Account, Reply, SchedulerQuery, SchedulerScripts},
 };
 
 /// Everything that differs between schedulers. No method does I/O: each builds arguments or parses a reply.
@@ -29,6 +29,9 @@ pub(crate) trait Scheduler: Send + Sync {
 
     /// The queries from which the inventory is built.
     fn inventory_queries(&self) -> Vec<SchedulerQuery>;
+
+    /// A small query that succeeds only if the scheduler answers.
+    fn health_query(&self) -> SchedulerQuery;
 
     /// Parses the replies to [`Scheduler::inventory_queries`], which are in the same order.
     fn parse_inventory(&self, replies: &[Reply]) -> Result<Discovery, ClusterError>;
@@ -50,9 +53,15 @@ pub(crate) trait Scheduler: Send + Sync {
     /// If the message of a passing refusal names a limit on one user's jobs, returns which jobs count towards it.
     fn user_limit(&self, refusal: &str) -> Option<UserLimit>;
 
-    /// The arguments for each of the calls of `scheduler_list` that together list the native jobs of `attempts`. The
-    /// lists must include the ended jobs that the scheduler still remembers.
-    fn list_arguments(&self, attempts: &[&Attempt], features: SiteFeatures) -> Vec<Vec<String>>;
+    /// The arguments for each of the calls of `scheduler_list` that together answer `request`. The lists must include
+    /// the ended jobs that the scheduler still remembers.
+    fn list_arguments(&self, request: &ListRequest, features: SiteFeatures) -> Vec<Vec<String>>;
+
+    /// The number of requests that those calls send to the scheduler.
+    fn list_cost(&self, request: &ListRequest) -> u32;
+
+    /// The requests that one round trip sends to the scheduler in order to cancel jobs.
+    fn cancel_cost(&self) -> RequestCost;
 
     fn parse_job_list(&self, reply: &Reply) -> Result<JobList, ClusterError>;
 
@@ -85,17 +94,60 @@ pub(crate) struct SiteFeatures {
     pub(crate) hides_jobs: bool,
     /// Whether the scheduler lists ended jobs when it is asked for its history.
     pub(crate) keeps_history: bool,
+    /// Whether the scheduler makes the commands of a busy account wait.
+    pub(crate) throttles_accounts: bool,
 }
 
 impl SiteFeatures {
     /// The values to assume before the first inventory. With these, no job that exists can appear to be absent.
-    pub(crate) const CONSERVATIVE: Self = Self { hides_jobs: true, keeps_history: false };
+    pub(crate) const CONSERVATIVE: Self =
+        Self { hides_jobs: true, keeps_history: false, throttles_accounts: false };
+
+    /// Returns how many jobs one account may submit or cancel at once. If the scheduler throttles the commands, a larger
+    /// batch would time out.
+    pub(crate) fn max_jobs_at_once(self) -> usize {
+        if self.throttles_accounts { 20 } else { 200 }
+    }
+}
+
+/// The number of requests that a call about several jobs sends to the scheduler.
+#[derive(Clone, Copy)]
+pub(crate) struct RequestCost {
+    pub(crate) per_call: u32,
+    pub(crate) per_job: u32,
+}
+
+impl RequestCost {
+    pub(crate) fn per_call(requests: u32) -> Self {
+        Self { per_call: requests, per_job: 0 }
+    }
+
+    pub(crate) fn of(self, jobs: usize) -> u32 {
+        self.per_call.saturating_add(self.per_job.saturating_mul(jobs.try_into().unwrap_or(u32::MAX)))
+    }
+}
+
+/// The attempts of one account that a poll asks the scheduler about.
+pub(crate) struct ListRequest<'a> {
+    pub(crate) owner: Account<'a>,
+    pub(crate) in_full: Vec<&'a Attempt>,
+    /// Attempts that show no sign of change. Where that is cheaper, the scheduler may only confirm that their jobs are
+    /// still in the recorded `native_state`.
+    pub(crate) quiet: Vec<&'a Attempt>,
+}
+
+impl<'a> ListRequest<'a> {
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = &'a Attempt> {
+        self.in_full.iter().chain(&self.quiet).copied()
+    }
 }
 
 /// The scheduler's answer to a request for the status of jobs.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct JobList {
     pub(crate) jobs: Vec<NativeJob>,
+    /// The native ids of the quiet attempts that are confirmed to be in their recorded state, and are not in `jobs`.
+    pub(crate) unchanged_ids: Vec<String>,
     /// If the list may be incomplete, the reason. A job that is missing from such a list may still exist.
     pub(crate) incomplete_because: Option<String>,
 }
@@ -104,8 +156,23 @@ pub(crate) struct JobList {
 #[derive(Default)]
 pub(crate) struct JobIndex {
     pub(crate) by_attempt: HashMap<String, Vec<NativeJob>>,
+    unchanged_ids: HashSet<String>,
     /// The reason why one of the lists may be incomplete, if there is one.
     pub(crate) incomplete_because: Option<String>,
+}
+
+impl JobIndex {
+    pub(crate) fn add(&mut self, list: JobList) {
+        self.incomplete_because = self.incomplete_because.take().or(list.incomplete_because);
+        self.unchanged_ids.extend(list.unchanged_ids);
+        for job in list.jobs {
+            self.by_attempt.entry(job.attempt_name.clone()).or_default().push(job);
+        }
+    }
+
+    pub(crate) fn is_unchanged(&self, attempt: &Attempt) -> bool {
+        attempt.native_id.as_ref().is_some_and(|id| self.unchanged_ids.contains(id))
+    }
 }
 
 /// One job, as its scheduler lists it.

@@ -4,11 +4,13 @@ use serde_json::json;
 use tolvo_backend::Launch;
 use tolvo_formats::Import;
 use tolvo_model::{
-    ClusterKind, ClusterName, JobSpec, Timestamp, UserId,
+    AttemptName, ClusterKind, ClusterName, JobSpec, Timestamp, UserId,
     cluster::{ClusterPolicy, ClusterStatus, Inventory},
     identity::RunAs,
     policy::{Grant, IdentityMapping, Project},
     pool::Pool,
+    record::{Assignment, Attempt, AttemptPhase, Progress},
+    transition::Decision,
 };
 use tolvo_routing::{Ledger, Router};
 
@@ -49,4 +51,23 @@ pub(crate) fn route(kind: ClusterKind, pools: Vec<Pool>, spec: JobSpec) -> Launc
     let attempt_number = 1;
     let job = serde_json::from_value(job).unwrap();
     Launch::outline("tolvo-a".parse().unwrap(), job, task_index, attempt_number, assignment)
+}
+
+/// Returns the attempt that the engine records before it submits it.
+pub(crate) fn recorded_attempt(name: &AttemptName, assignment: &Assignment) -> Attempt {
+    let mut progress = Progress::accepted();
+    for decision in [Decision::Assign(Box::new(assignment.clone())), Decision::BeginAttempt(name.clone())] {
+        progress = progress.apply(&progress.tasks[0].change(decision), Timestamp::now()).unwrap();
+    }
+    progress.tasks[0].attempts[0].clone()
+}
+
+/// Returns the attempt `tolvo-a` of the account `alice`, which its cluster has confirmed.
+pub(crate) fn attempt_in_phase(phase: AttemptPhase) -> Attempt {
+    let assignment = json!({
+        "cluster": "site", "pool": "cpu", "address": {"selector": {}}, "access": {"unix": {"user": "alice"}},
+        "may_move": false, "ranks": 1, "user": "ada", "cpus_per_task": 1, "granted": {"nodes": 1},
+    });
+    let attempt = recorded_attempt(&"tolvo-a".parse().unwrap(), &serde_json::from_value(assignment).unwrap());
+    Attempt { phase, native_id: Some("7".to_owned()), ..attempt }
 }

@@ -4,6 +4,7 @@
 //! to decide how each operation is carried out, and to refuse it. The transports in this module carry out operations
 //! with a bash script, over SSH or on the gateway's own machine.
 
+mod file_channel;
 mod interface;
 mod local;
 mod operation;
@@ -11,9 +12,12 @@ mod reply;
 mod shell;
 mod ssh;
 
-pub(crate) use interface::{Account, FileSelection, LogPosition, SearchRoot, Transport};
+pub(crate) use file_channel::{
+    FileChange, FileChangeKind, FileChannel, LastRecord, LogPosition, Scan, StatusSummary,
+};
+pub(crate) use interface::{Account, FileSelection, SearchRoot, Transport};
 pub(crate) use local::LocalShell;
-pub(crate) use operation::{AttemptInput, NativeJobRef, Operation, SchedulerQuery};
+pub(crate) use operation::{AttemptInput, InventoryPart, NativeJobRef, Operation, SchedulerQuery};
 pub(crate) use reply::{Reply, last_lines};
 pub(crate) use shell::{SchedulerScripts, ShellTransport, probe_script};
 pub(crate) use ssh::SshShell;

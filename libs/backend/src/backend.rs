@@ -39,6 +39,7 @@ pub trait Backend: Send + Sync {
     async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<SubmitOutcome>;
 
     /// Looks up the status of attempts by their names. The attempts are looked up together, to spare the scheduler.
+    /// An adapter that signals changes may skip an attempt, and must then have the engine ask again when it is time.
     async fn observe(&self, attempts: &[&Attempt]) -> Vec<Observation>;
 
     /// Reads the output that follows each request's cursor.

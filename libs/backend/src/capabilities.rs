@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use async_trait::async_trait;
 use tolvo_files::Bundle;
-use tolvo_model::{AttemptName, JobSpec, PortName, Timestamp, identity::RunAs, record::Attempt};
+use tolvo_model::{
+    AttemptName, JobSpec, PortName, Timestamp, cluster::Inventory, identity::RunAs, record::Attempt,
+};
 
 use crate::{Check, ClusterError, Tunnel};
 
@@ -15,6 +17,7 @@ use crate::{Check, ClusterError, Tunnel};
 pub struct Capabilities<'a> {
     pub access_check: Option<&'a dyn AccessCheck>,
     pub directory_holds: Option<&'a dyn DirectoryHolds>,
+    pub metered_scheduler: Option<&'a dyn MeteredScheduler>,
     pub orphan_sweep: Option<&'a dyn OrphanSweep>,
     pub port_forwarding: Option<&'a dyn PortForwarding>,
     pub ssh_metrics: Option<&'a dyn SshMetrics>,
@@ -39,6 +42,27 @@ pub trait DirectoryHolds: Send + Sync {
 
     /// Lets the pod end. The engine calls this once the pod's files are stored.
     async fn release(&self, attempt: &Attempt) -> Result<(), ClusterError>;
+}
+
+/// A scheduler that Tolvo shares with a whole site, and must therefore call sparingly. The engine takes its inventory
+/// only while a job waits or is being placed, and otherwise checks its health.
+#[async_trait]
+pub trait MeteredScheduler: Send + Sync {
+    /// Waits until the account may submit a job, and returns how many of `wanted` it may submit now. The engine calls
+    /// this before it records the attempts, so that no submission expires while it waits.
+    async fn reserve_submissions(&self, run_as: &RunAs, wanted: usize) -> usize;
+
+    /// The least time from the last inventory until the next, judging by what the last one has cost.
+    fn pause_after_inventory(&self) -> Duration;
+
+    /// Tests that the scheduler answers, unless it has done so within `max_age`. Returns `previous` with its load as it
+    /// was, and with whatever is cheap to learn brought up to date.
+    async fn check_health(
+        &self,
+        grants: &[RunAs],
+        previous: &Inventory,
+        max_age: Duration,
+    ) -> Result<Inventory, ClusterError>;
 }
 
 /// Removes objects that were left in the cluster by a replica that stopped before it recorded an attempt.

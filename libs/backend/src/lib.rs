@@ -22,7 +22,8 @@ pub use async_trait::async_trait;
 pub use backend::{Backend, CleanupOutcome};
 pub use bundle::{BUNDLE_EXPIRED, open_bundle};
 pub use capabilities::{
-    AccessCheck, Capabilities, DirectoryHolds, OrphanSweep, PortForwarding, SshMetrics, UploadStaging,
+    AccessCheck, Capabilities, DirectoryHolds, MeteredScheduler, OrphanSweep, PortForwarding, SshMetrics,
+    UploadStaging,
 };
 pub use check::{Check, CheckResult};
 pub use error::{ClusterError, ClusterErrorKind};
@@ -30,5 +31,5 @@ pub use files::{JobFiles, NodeFiles};
 pub use launch::Launch;
 pub use logs::{LogRead, LogRequest};
 pub use pool_settings::{AcceleratorSettings, PoolSettings};
-pub use schedule::{ChangeSignal, PollSchedule, Signalled};
+pub use schedule::{ChangeSignal, FollowedLogs, PollSchedule, Signalled};
 pub use tunnel::{Connection, GuardedConnection, Tunnel};

@@ -1,10 +1,17 @@
 //! How often the engine calls an adapter, and how an adapter says which attempts are worth asking about.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tolvo_model::AttemptName;
+
+/// How long a log counts as followed after it was last added. Readers are announced several times within this time.
+const FOLLOWED_FOR: Duration = Duration::from_secs(20);
 
 /// The intervals at which the engine polls a cluster, and the signals with which an adapter asks for an earlier poll.
 #[derive(Debug)]
@@ -23,6 +30,8 @@ pub struct PollSchedule {
     pub jobs_changed: ChangeSignal,
     /// Signals the attempts that have new output to read.
     pub logs_grew: ChangeSignal,
+    /// The attempts whose logs somebody is reading. An adapter may look for the output of the others less often.
+    pub followed_logs: FollowedLogs,
 }
 
 impl PollSchedule {
@@ -34,6 +43,7 @@ impl PollSchedule {
             resync_interval: None,
             jobs_changed: ChangeSignal::default(),
             logs_grew: ChangeSignal::default(),
+            followed_logs: FollowedLogs::default(),
         }
     }
 
@@ -84,5 +94,29 @@ impl ChangeSignal {
     pub async fn next(&self) -> Signalled {
         self.wakeup.notified().await;
         mem::take(&mut *self.signalled.lock())
+    }
+}
+
+/// A set of attempts from which each drops out unless it is added again.
+#[derive(Debug, Default)]
+pub struct FollowedLogs {
+    added_at: Mutex<HashMap<AttemptName, Instant>>,
+}
+
+impl FollowedLogs {
+    pub fn add(&self, attempt: AttemptName) {
+        let now = Instant::now();
+        let mut added_at = self.added_at.lock();
+        added_at.retain(|_, time| now < *time + FOLLOWED_FOR);
+        added_at.insert(attempt, now);
+    }
+
+    /// Returns those of `attempts` that are in the set.
+    pub fn among<'a>(&self, attempts: impl Iterator<Item = &'a AttemptName>) -> Vec<AttemptName> {
+        let now = Instant::now();
+        let added_at = self.added_at.lock();
+        let is_followed =
+            |attempt: &&AttemptName| added_at.get(*attempt).is_some_and(|time| now < *time + FOLLOWED_FOR);
+        attempts.filter(is_followed).cloned().collect()
     }
 }

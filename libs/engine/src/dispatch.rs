@@ -4,6 +4,7 @@
 //! it.
 
 mod blockers;
+mod inventory_requests;
 mod placed;
 mod queue_entry;
 mod queue_sync;
@@ -25,6 +26,7 @@ use tolvo_telemetry::trace;
 use tracing::{Span, info_span};
 
 use self::{
+    inventory_requests::InventoryRequests,
     placed::PlacedJobs,
     queue_entry::is_held_by_configuration,
     queue_sync::SyncedQueues,
@@ -57,6 +59,7 @@ struct Dispatcher {
     waiting: SyncedQueues,
     placed: PlacedJobs,
     clusters: StatusCache,
+    inventory_requests: InventoryRequests,
 }
 
 pub(crate) async fn run(engine: &Engine) {
@@ -66,6 +69,7 @@ pub(crate) async fn run(engine: &Engine) {
         waiting: SyncedQueues::default(),
         placed: PlacedJobs::new(),
         clusters: StatusCache::default(),
+        inventory_requests: InventoryRequests::default(),
     };
     let mut next_sweep = Instant::now();
     loop {
@@ -89,7 +93,11 @@ pub(crate) async fn run(engine: &Engine) {
         let max_wait = if is_idle { RESYNC_INTERVAL } else { next_sweep - Instant::now() };
         tokio::select! {
             () = queue_changes.changed(max_wait) => {}
-            () = cluster_changes.changed(RESYNC_INTERVAL) => {}
+            () = cluster_changes.changed(RESYNC_INTERVAL) => {
+                if dispatcher.inventory_requests.take_awaited() {
+                    next_sweep = Instant::now();
+                }
+            }
         }
     }
 }
@@ -100,7 +108,7 @@ async fn run_round(
     kind: RoundKind,
 ) -> Result<NextRound, Error> {
     let store = &engine.store;
-    let Dispatcher { waiting, placed, clusters } = dispatcher;
+    let Dispatcher { waiting, placed, clusters, inventory_requests } = dispatcher;
     waiting.apply_events(engine, placed).await?;
     let batch = waiting.queues.next_batch(Timestamp::now(), kind);
     if batch.jobs.is_empty() && kind == RoundKind::Normal {
@@ -126,7 +134,10 @@ async fn run_round(
     if !jobs.is_empty() {
         let mut ledger = placed.tasks.ledger(statuses, now);
         add_spending(engine, &mut ledger, &jobs, now).await?;
-        let decisions = decide(engine, &jobs, &mut ledger, now);
+        let fits: Vec<_> = jobs.iter().map(|job| fitting_pools(job, engine, &ledger)).collect();
+        let decisions = decide(engine, &jobs, &fits, &mut ledger, now);
+        let destinations = fits.iter().flatten().flatten().map(|fit| &fit.assignment.cluster).collect();
+        ok_or_log("request inventories", inventory_requests.send(store, destinations, statuses).await);
         competing = competing_projects(&jobs, &decisions);
 
         let next = apply_decisions(engine, decisions, &fences, &batch, &mut waiting.queues).await;
@@ -203,14 +214,13 @@ impl PendingDecision<'_> {
 fn decide<'j>(
     engine: &Engine,
     jobs: &'j [Job],
+    fits: &[Result<Vec<Fit>, NoFit>],
     ledger: &mut Ledger,
     now: Timestamp,
 ) -> Vec<PendingDecision<'j>> {
-    let fits: Vec<_> = jobs.iter().map(|job| fitting_pools(job, engine, ledger)).collect();
-
     let mut tasks = Vec::new();
     let mut job_of_task = Vec::new();
-    for (job, fits) in jobs.iter().zip(&fits) {
+    for (job, fits) in jobs.iter().zip(fits) {
         for task in &job.progress.tasks {
             if needs_decision(task, now) && !engine.policy.is_on_removed_cluster(task) {
                 tasks.push(WaitingTask { job: &job.submission, progress: &job.progress, task, fits });

@@ -7,7 +7,9 @@ mod account;
 mod cancel;
 mod cleanup;
 mod collect;
+mod demand;
 mod inventory;
+mod inventory_timing;
 mod logs;
 mod poll;
 mod queue;
@@ -28,7 +30,7 @@ use tolvo_backend::{Backend, ChangeSignal};
 use tolvo_model::{AttemptName, ClusterName, Timestamp, record::Progress};
 use tolvo_store::{Error, Store, Topic};
 
-use self::{queue::QueueKind, worklists::Worklists};
+use self::{inventory_timing::Triggers, queue::QueueKind, worklists::Worklists};
 use crate::{
     CleanupTimes, Cluster, Engine, RESYNC_INTERVAL, changes::ProposedChange, copy_timeout, ok_or_log,
 };
@@ -50,8 +52,8 @@ pub(crate) struct Leader<'a> {
     in_flight: Mutex<BTreeSet<AttemptName>>,
     /// The time of the cluster's last successful poll, as it is in the store.
     saved_poll: Mutex<Option<Timestamp>>,
-    /// How long after the last inventory the next one is due. Other loops shorten it when they see a reason to.
-    inventory_delay: watch::Sender<Duration>,
+    /// The reasons that the other loops have seen for an early inventory.
+    inventory_triggers: watch::Sender<Triggers>,
 }
 
 /// Leads a cluster until the future is dropped.
@@ -67,7 +69,7 @@ pub(crate) async fn run(engine: &Engine, name: &ClusterName, cluster: &Cluster) 
         worklists: Worklists::new(name, new_accounts),
         in_flight: Mutex::default(),
         saved_poll: Mutex::new(engine.store.polls().await.ok().and_then(|mut polls| polls.remove(name))),
-        inventory_delay: watch::Sender::default(),
+        inventory_triggers: watch::Sender::default(),
     };
 
     let schedule = leader.backend.poll_schedule();
@@ -76,6 +78,8 @@ pub(crate) async fn run(engine: &Engine, name: &ClusterName, cluster: &Cluster) 
         leader.run_accounts(accounts),
         leader.forward_signals(&schedule.jobs_changed, QueueKind::Poll),
         leader.forward_signals(&schedule.logs_grew, QueueKind::CopyLog),
+        leader.follow_log_readers(),
+        leader.follow_inventory_requests(),
         leader.inventory_loop(),
         leader.cleanup_loop(),
         leader.orphan_sweep_loop(),

@@ -81,7 +81,13 @@ pub struct ClusterStatus {
     pub inventory: Option<Inventory>,
     /// When `inventory` was requested. The inventory reflects every job that the cluster had by then.
     pub seen_at: Option<Timestamp>,
-    /// When the next inventory is overdue.
+    /// When the cluster was last found to answer, if it gets inventories only on demand and health checks otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked_at: Option<Timestamp>,
+    /// Whether such a cluster's leader has left out an inventory, and will take one as soon as a job needs it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_load_outdated: bool,
+    /// When the next inventory or health check is overdue.
     pub stale_at: Option<Timestamp>,
     /// Why the latest request for an inventory failed, if it did.
     pub outage: Option<String>,
@@ -91,6 +97,11 @@ pub struct ClusterStatus {
 }
 
 impl ClusterStatus {
+    /// Returns when the last inventory or health check succeeded.
+    pub fn answered_at(&self) -> Option<Timestamp> {
+        self.seen_at.max(self.checked_at)
+    }
+
     /// Returns the accounts that hang although the cluster answers. During an outage, nothing is known about them.
     pub fn unresponsive_accounts(&self) -> impl Iterator<Item = (&UnixUser, &UnresponsiveAccount)> {
         let inventory = self.inventory.as_ref().filter(|_| self.outage.is_none());

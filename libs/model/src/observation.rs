@@ -71,6 +71,8 @@ pub enum Observation {
     },
     /// The cluster could not be asked, for this reason.
     PollFailed(String),
+    /// The adapter has not asked the cluster, because it did so recently or must spare the scheduler.
+    Skipped,
 }
 
 /// An attempt's status as its cluster reports it.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -156,6 +157,10 @@ pub struct Candidate {
     /// limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_wait: Option<Timespan>,
+    /// When the cluster reported the load on which the verdict rests. A Slurm or PBS cluster is asked for its load only
+    /// while a job waits or is being placed, so this can be up to an hour ago.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_at: Option<Timestamp>,
     /// The resources that the job would get, with all defaults filled in. Absent if the verdict is `never`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub granted: Option<Allocation>,

@@ -31,6 +31,9 @@ impl LogSegment {
     pub(crate) async fn read(store: &Store, log: &LogKey, from: u64) -> Result<Self, Error> {
         // The position is read first. If it says that the log is complete, the read after it misses nothing.
         let LogPosition { size, complete: is_closed, .. } = log_position(store, log).await?;
+        if !is_closed && let Err(error) = store.announce_log_reader(log).await {
+            tracing::debug!(%error, "cannot announce that a log is being read");
+        }
         if from >= size {
             return Ok(Self { offset: from, skipped: 0, bytes: Bytes::new(), size, is_closed });
         }

@@ -67,8 +67,8 @@ fn scrape_cluster(
     scrape.add(GaugeKind::Tasks, &[cluster_label, ("state", State::Running.as_str())], 0);
 
     let Some(status) = status else { return };
-    if let Some(seen_at) = status.seen_at {
-        scrape.add(GaugeKind::InventoryAge, &[cluster_label], now.duration_since(seen_at).as_secs_f64());
+    if let Some(answered_at) = status.answered_at() {
+        scrape.add(GaugeKind::InventoryAge, &[cluster_label], now.duration_since(answered_at).as_secs_f64());
     }
 
     let pools = status.inventory.iter().flat_map(|inventory| &inventory.pools);

@@ -35,7 +35,7 @@ impl Router<'_> {
         }
         findings.extend(failure::last_retry(context));
         findings.extend(failure::failed_tasks(context));
-        findings.extend(stale_view);
+        findings.extend(stale_view.or_else(|| notes::old_inventories(context)));
         findings.extend(notes::earlier_pools(context));
         findings.extend(notes::extra_cpus_billed(context));
         findings

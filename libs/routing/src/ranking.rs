@@ -212,6 +212,7 @@ pub(crate) fn candidate(evaluation: &Evaluation, ledger: &Ledger) -> Candidate {
         verdict: reasons.iter().map(|reason| reason.code.verdict()).max().unwrap_or(Verdict::Now),
         reasons,
         expected_wait,
+        observed_at: ledger.statuses.get(evaluation.target.cluster).and_then(|status| status.seen_at),
         granted: assignment.map(|assignment| assignment.granted.clone().into()),
         hourly_cost: assignment.and_then(|assignment| Some(assignment.granted.hourly_cost(assignment.rate?))),
         native_job: None,

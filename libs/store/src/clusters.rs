@@ -8,7 +8,7 @@ use tolvo_model::{
     cluster::{ClusterStatus, ClusterStatuses, Drain},
 };
 
-use crate::{AuditEntry, Error, Store, Topic, keys, writes::WriteBatch};
+use crate::{AuditEntry, Error, Store, Topic, keys, wakeups, writes::WriteBatch};
 
 /// When each cluster last answered a poll.
 pub type Polls = BTreeMap<ClusterName, Timestamp>;
@@ -111,6 +111,14 @@ impl Store {
         writes.add("HSET", keys::CLUSTERS.into(), (cluster.as_str(), serde_json::to_vec(status)?));
         writes.add("HSET", keys::STATUS_VERSIONS.into(), (cluster.as_str(), rand::random::<u64>()));
         writes.commit(self).await
+    }
+
+    /// Tells the leaders of `clusters` that a job which is being placed could use a new inventory.
+    pub async fn request_inventories(&self, clusters: &[&ClusterName]) -> Result<(), Error> {
+        if clusters.is_empty() {
+            return Ok(());
+        }
+        self.publish(wakeups::message(clusters.iter().copied().map(Topic::InventoryWanted))).await
     }
 
     /// Records the time of a successful poll once for the whole cluster, so that unchanged jobs need no write.

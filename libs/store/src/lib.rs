@@ -21,6 +21,7 @@ mod keys;
 mod leases;
 mod lists;
 mod loans;
+mod log_readers;
 mod logs;
 mod open;
 mod private_server;
@@ -60,6 +61,7 @@ pub use indexes::Worklist;
 pub use jobs::{Fence, WriteOptions};
 pub use leases::{LeaseRole, Membership, Replica};
 pub use lists::{JobFilter, JobPage};
+pub use log_readers::LogReaderSeen;
 pub use logs::{LogChunk, LogKey, LogPosition, budget::LogUsage, mover::MoveOutcome};
 pub use private_server::{PrivateServer, Repair};
 pub use records::{Detail, JobRead, LimitOwner, MAX_READ_BYTES, RecordLimitReached};
@@ -120,6 +122,14 @@ impl Store {
 
     pub fn subscribe(&self, topic: Topic<'_>) -> Subscription {
         self.wakeups.subscribe(topic)
+    }
+
+    pub fn subscribe_to_log_readers(&self) -> tokio::sync::broadcast::Receiver<LogReaderSeen> {
+        self.wakeups.log_readers.subscribe()
+    }
+
+    async fn publish(&self, message: String) -> Result<(), Error> {
+        Ok(self.redis().publish(keys::CHANNEL, message).await?)
     }
 
     fn redis(&self) -> Connection {

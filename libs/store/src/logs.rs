@@ -26,7 +26,7 @@ use tolvo_model::{
     record::{Attempt, Task},
 };
 
-use crate::{Error, Store, keys};
+use crate::{Error, LogReaderSeen, Store, keys};
 
 /// Names the log of one node of one attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -125,6 +125,15 @@ impl LogChunk {
 }
 
 impl Store {
+    /// Tells the leader of the log's cluster that the log is being read. Call this on every read of a log that grows.
+    pub async fn announce_log_reader(&self, log: &LogKey) -> Result<(), Error> {
+        let reader = LogReaderSeen { job: log.job.id.clone(), task: log.task };
+        match self.wakeups.log_readers.announcement(reader) {
+            Some(message) => self.publish(message).await,
+            None => Ok(()),
+        }
+    }
+
     /// Returns the position of each log. A log that does not exist yet has the default position.
     pub async fn log_positions(&self, logs: &[LogKey]) -> Result<Vec<LogPosition>, Error> {
         type Fields = (Option<String>, Option<u64>, Option<bool>, Option<u64>);

@@ -22,6 +22,7 @@ use crate::{
     address::{Address, CONNECT_TIMEOUT, RESPONSE_TIMEOUT},
     connection::Connection,
     keys,
+    log_readers::LogReaders,
 };
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
@@ -41,6 +42,8 @@ pub enum Topic<'a> {
     Queue,
     /// The status of some cluster has changed.
     ClusterStatuses,
+    /// The dispatcher is placing a job that could go to the cluster.
+    InventoryWanted(&'a ClusterName),
     /// A replica has released a lease.
     Leases,
 }
@@ -53,6 +56,7 @@ impl fmt::Display for Topic<'_> {
             Self::Cluster(cluster) => write!(f, "cluster:{cluster}"),
             Self::Queue => f.write_str("queue"),
             Self::ClusterStatuses => f.write_str("fleet"),
+            Self::InventoryWanted(cluster) => write!(f, "inventory:{cluster}"),
             Self::Leases => f.write_str("leases"),
         }
     }
@@ -66,6 +70,7 @@ pub(crate) fn message<'a>(topics: impl IntoIterator<Item = Topic<'a>>) -> String
 /// This replica's subscribers, and the task that listens to Redis for them.
 pub(crate) struct Wakeups {
     senders_by_topic: Mutex<HashMap<String, watch::Sender<()>>>,
+    pub(crate) log_readers: LogReaders,
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -86,7 +91,11 @@ impl Wakeups {
                     sleep(RECONNECT_DELAY).await;
                 }
             });
-            Self { senders_by_topic: Mutex::default(), _listener: AbortOnDropHandle::new(listener) }
+            Self {
+                senders_by_topic: Mutex::default(),
+                log_readers: LogReaders::new(),
+                _listener: AbortOnDropHandle::new(listener),
+            }
         })
     }
 
@@ -97,6 +106,7 @@ impl Wakeups {
     }
 
     fn wake(&self, message: &str) {
+        self.log_readers.receive(message);
         let senders = self.senders_by_topic.lock();
         for sender in message.split(' ').filter_map(|topic| senders.get(topic)) {
             sender.send_replace(());

@@ -171,7 +171,9 @@ impl GaugeKind {
             Self::Jobs => ("jobs", "Jobs whose records are kept, by state"),
             Self::Tasks => ("tasks", "Tasks that have been placed and have not ended"),
             Self::ClusterUp => ("cluster_up", "Whether the cluster's last inventory succeeded"),
-            Self::InventoryAge => ("view_age_seconds", "Time since the cluster's last inventory"),
+            Self::InventoryAge => {
+                ("view_age_seconds", "Time since the cluster's last inventory or health check")
+            }
             Self::FreeDevices => ("pool_free_devices", "Free accelerators in the pool"),
             Self::Devices => ("pool_devices", "All accelerators in the pool, whether free or in use"),
             Self::SshConnections => ("ssh_connections", "This replica's open connections to the login host"),

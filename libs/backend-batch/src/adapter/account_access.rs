@@ -138,6 +138,7 @@ impl BatchCluster {
         let asks_accounting = wanted.associations && !users.is_empty();
         if asks_accounting {
             let queries = self.scheduler.accounting_queries(&self.access.state.lock().site, users);
+            self.budget.charge(queries.iter().map(|query| query.requests).sum());
             operations.extend(queries.into_iter().map(Operation::QueryScheduler));
         }
 

@@ -3,24 +3,26 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use tolvo_backend::{ClusterError, PollSchedule};
-use tolvo_model::{names::UnixUser, record::Attempt, software::Software};
+use tolvo_model::{names::UnixUser, software::Software};
 
 use super::{
     access_cache::AccessCache,
+    account_watch::AccountWatch,
     batching::{MAX_OPERATIONS_PER_CALL, in_batches_by_account},
-    shared_listing::SharedListing,
+    kept_replies::KeptReplies,
+    request_budget::{Purpose, RequestBudget},
+    scanner::Scanner,
 };
 use crate::{
     accounts::AccountGuard,
-    scheduler::{JobIndex, Scheduler, SiteFeatures},
-    settings::AdapterSettings,
+    scheduler::{Scheduler, SiteFeatures},
+    settings::{AdapterSettings, PollIntervals},
     status::Timeouts,
     transport::{Account, Operation, Reply, Transport},
 };
-
-type JobListing = SharedListing<Vec<Attempt>, JobIndex>;
 
 /// A cluster whose scheduler is driven by commands.
 pub struct BatchCluster {
@@ -28,17 +30,25 @@ pub struct BatchCluster {
     pub(super) transport: Box<dyn Transport>,
     pub(super) job_dir: String,
     pub(super) timeouts: Timeouts,
-    pub(super) schedule: PollSchedule,
+    pub(super) schedule: Arc<PollSchedule>,
+    pub(super) budget: RequestBudget,
     pub(super) account_guard: AccountGuard,
     pub(super) access: AccessCache,
     /// The site's features, as the last inventory found them.
     pub(super) features: Mutex<SiteFeatures>,
     /// The lock is held while the software is listed, so that it is listed only once at a time.
     pub(super) software: tokio::sync::Mutex<Option<CachedSoftware>>,
-    /// The listings of each account that lists jobs. The key of the gateway's own account is `None`.
-    listings: Mutex<BTreeMap<Option<UnixUser>, Arc<JobListing>>>,
-    /// The earliest time at which the scheduler may be queried again.
-    next_query_at: Mutex<Instant>,
+    pub(super) kept_replies: Mutex<KeptReplies>,
+    /// When the scheduler last answered the polling account.
+    pub(super) answered_at: Mutex<Option<Instant>>,
+    poll_intervals: PollIntervals,
+    /// The accounts that have had a job. The key of the gateway's own account is `None`.
+    accounts: Mutex<BTreeMap<Option<UnixUser>, WatchedAccount>>,
+}
+
+struct WatchedAccount {
+    watch: Arc<AccountWatch>,
+    _scanner: AbortOnDropHandle<()>,
 }
 
 pub(super) struct CachedSoftware {
@@ -57,13 +67,16 @@ impl BatchCluster {
             transport,
             job_dir: settings.job_dir,
             timeouts: settings.timeouts,
-            schedule: settings.schedule,
+            schedule: Arc::new(settings.schedule),
+            budget: RequestBudget::new(settings.requests_per_minute),
             account_guard: AccountGuard::new(settings.min_uid),
             access: AccessCache::default(),
             features: Mutex::new(SiteFeatures::CONSERVATIVE),
             software: tokio::sync::Mutex::default(),
-            listings: Mutex::default(),
-            next_query_at: Mutex::new(Instant::now()),
+            kept_replies: Mutex::default(),
+            answered_at: Mutex::default(),
+            poll_intervals: settings.poll_intervals,
+            accounts: Mutex::default(),
         }
     }
 
@@ -71,27 +84,27 @@ impl BatchCluster {
         *self.features.lock()
     }
 
-    pub(super) fn listing_of(&self, account: Account<'_>) -> Arc<JobListing> {
-        let user = match account {
-            Account::Gateway => None,
-            Account::User(user) => Some(user.clone()),
+    /// Returns the account's watch. The first call for an account starts the task that scans its files.
+    pub(super) fn watch_of(&self, account: Account<'_>) -> Arc<AccountWatch> {
+        let start_watching = || {
+            let watch =
+                Arc::new(AccountWatch::new(self.transport.file_channel(account), self.poll_intervals));
+            let scanner = tokio::spawn(Scanner::new(watch.clone(), self.schedule.clone()).run());
+            WatchedAccount { watch, _scanner: AbortOnDropHandle::new(scanner) }
         };
-        self.listings.lock().entry(user).or_default().clone()
+        self.accounts.lock().entry(account.user().cloned()).or_insert_with(start_watching).watch.clone()
     }
 
-    /// Waits until `account` may query the scheduler. Queries are spaced by the `poll_interval` that the site has set.
-    pub(super) async fn wait_for_turn(&self, account: Account<'_>) -> Result<(), ClusterError> {
-        // An account that hangs or cannot log in must not use up the turns of the others.
+    /// Waits until the budget allows `account` a query that makes this many requests to the scheduler.
+    pub(super) async fn wait_for_turn(
+        &self,
+        account: Account<'_>,
+        requests: u32,
+    ) -> Result<(), ClusterError> {
+        // An account that hangs or cannot log in must not use up the budget of the others.
         self.transport.check_login(account).await?;
-        sleep_until(self.reserve_query_time()).await;
+        self.budget.take(Purpose::Inventory, requests).await;
         Ok(())
-    }
-
-    fn reserve_query_time(&self) -> Instant {
-        let mut next_query_at = self.next_query_at.lock();
-        let reserved = Instant::now().max(*next_query_at);
-        *next_query_at = reserved + self.schedule.poll_interval;
-        reserved
     }
 
     /// Runs each operation as its account, in as few round trips as possible. Returns one result for each operation, in
@@ -104,7 +117,7 @@ impl BatchCluster {
         in_batches_by_account(operations, MAX_OPERATIONS_PER_CALL, run_batch).await
     }
 
-    async fn run_batch(
+    pub(super) async fn run_batch(
         &self,
         account: Account<'_>,
         operations: Vec<Operation>,

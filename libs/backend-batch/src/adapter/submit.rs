@@ -24,6 +24,8 @@ use crate::{
 pub(super) const MAX_CLOCK_SKEW: Duration = Duration::from_secs(120);
 /// The exit code of `Operation::Submit` when it has not called the scheduler.
 const NOT_SUBMITTED_CODE: i32 = 75;
+/// The most requests that the query `own-jobs` sends to a scheduler.
+const OWN_JOBS_REQUESTS: u32 = 3;
 
 impl BatchCluster {
     pub(super) async fn submit_attempts(
@@ -91,6 +93,7 @@ impl BatchCluster {
         // The user's last job may have ended just after the refusal, so only a second refusal is proof.
         let operations: Vec<_> =
             suspects.iter().map(|index| self.submit_operation(launches[*index], expires_at)).collect();
+        self.budget.charge(operations.len() as u32);
         let replies = self.transport.run(account, &operations).await;
         for (position, index) in suspects.iter().enumerate() {
             outcomes[*index] = match &replies {
@@ -135,9 +138,11 @@ impl BatchCluster {
             .enumerate()
             .filter_map(|(index, outcome)| Some((index, limit_of(outcome)?)))
             .collect();
-        if limits.is_empty() || self.wait_for_turn(account).await.is_err() {
+        if limits.is_empty() {
             return Vec::new();
         }
+        // A submission could expire while it waited for a turn, so it pays at once and the next one waits instead.
+        self.budget.charge(OWN_JOBS_REQUESTS);
 
         // The reply has a line for each of the user's jobs. Under Slurm, the line is the job's account.
         let query = Operation::QueryScheduler(SchedulerQuery::new("own-jobs"));

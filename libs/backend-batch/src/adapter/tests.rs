@@ -8,12 +8,11 @@ use tolvo_model::{
     ClusterKind, Timestamp,
     cleanup::PendingCleanup,
     observation::{NativePhase, Observation, SubmitOutcome},
-    record::{Attempt, Progress},
-    transition::Decision,
+    record::Attempt,
 };
 
 use super::BatchCluster;
-use crate::testing::route;
+use crate::testing::{recorded_attempt, route};
 
 fn local_cluster(home: &Path, job_dir: &Path) -> BatchCluster {
     let settings = json!({"home": home, "pools": {"cpu": {}}});
@@ -25,14 +24,8 @@ async fn begin_attempt(cluster: &BatchCluster, command: &str) -> (Launch, Attemp
     let pools = cluster.inventory(&[], None).await.unwrap().pools;
     let spec = serde_json::from_value(json!({"command": ["sh", "-c", command]})).unwrap();
     let launch = route(ClusterKind::Local, pools, spec);
-
-    let mut progress = Progress::accepted();
-    for decision in
-        [Decision::Assign(Box::new(launch.assignment.clone())), Decision::BeginAttempt(launch.name.clone())]
-    {
-        progress = progress.apply(&progress.tasks[0].change(decision), Timestamp::now()).unwrap();
-    }
-    (launch, progress.tasks[0].attempts[0].clone())
+    let attempt = recorded_attempt(&launch.name, &launch.assignment);
+    (launch, attempt)
 }
 
 async fn submit(cluster: &BatchCluster, launch: Launch) -> SubmitOutcome {
@@ -40,8 +33,8 @@ async fn submit(cluster: &BatchCluster, launch: Launch) -> SubmitOutcome {
 }
 
 async fn wait_for_exit_code(cluster: &BatchCluster, attempt: &Attempt) -> Option<i32> {
-    // The adapter spaces its polls, so this loop lasts up to a minute.
-    for _ in 0..240 {
+    for _ in 0..1200 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
         if let Observation::Seen(status) = cluster.observe(&[attempt]).await.remove(0)
             && let NativePhase::Ended(ending) = status.phase
         {

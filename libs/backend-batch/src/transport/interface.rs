@@ -9,7 +9,7 @@ use tolvo_model::{
     names::{HostName, UnixUser},
 };
 
-use super::{operation::Operation, reply::Reply};
+use super::{file_channel::FileChannel, operation::Operation, reply::Reply};
 
 /// Carries operations to a login host. After an error, an operation may or may not have taken effect.
 ///
@@ -23,14 +23,8 @@ pub(crate) trait Transport: Send + Sync {
     /// does not stop the ones after it.
     async fn run(&self, account: Account<'_>, operations: &[Operation]) -> Result<Vec<Reply>, ClusterError>;
 
-    /// Reads from each position, about `max_bytes` in all. Returns one reply for each log that has something to read, in
-    /// any order. The reply's first line names its log; `read_log` in `shell/log_reader.sh` describes the format.
-    async fn read_logs(
-        &self,
-        account: Account<'_>,
-        positions: &[LogPosition],
-        max_bytes: u64,
-    ) -> Result<Vec<Reply>, ClusterError>;
+    /// Returns a channel to the files of the account's attempts. It connects only when it is used.
+    fn file_channel(&self, account: Account<'_>) -> Box<dyn FileChannel>;
 
     /// Stores an upload in the account's job directory, where the account's attempts share it.
     async fn send_bundle(
@@ -90,23 +84,17 @@ impl<'a> Account<'a> {
             RunAs::Gateway | RunAs::Namespace { .. } | RunAs::Peer { .. } => Self::Gateway,
         }
     }
-}
 
-/// The point from which to read one log.
-pub(crate) struct LogPosition {
-    pub(crate) attempt: AttemptName,
-    pub(crate) node: u32,
-    pub(crate) offset: u64,
-    /// Whether the attempt has ended. Its log is then reported on even if the log has not grown.
-    pub(crate) has_ended: bool,
-}
+    /// The inverse of [`Account::user`].
+    pub(crate) fn from_user(user: Option<&'a UnixUser>) -> Self {
+        user.map_or(Self::Gateway, Self::User)
+    }
 
-impl LogPosition {
-    /// The log's path under the job directory, which is also its name in a reply.
-    pub(crate) fn path(&self) -> String {
-        match self.node {
-            0 => format!("{}/log", self.attempt),
-            node => format!("{}/log.{node}", self.attempt),
+    /// Returns `None` for the gateway's own account.
+    pub(crate) fn user(self) -> Option<&'a UnixUser> {
+        match self {
+            Self::Gateway => None,
+            Self::User(user) => Some(user),
         }
     }
 }

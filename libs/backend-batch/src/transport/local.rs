@@ -17,7 +17,7 @@ use tolvo_model::{cluster::UnresponsiveAccounts, names::HostName};
 use self::pipes::{run_to_end, stream_output};
 use super::{
     interface::Account,
-    shell::{CALL_TIMEOUT, Output, Shell},
+    shell::{CALL_TIMEOUT, Output, Shell, StreamPurpose},
 };
 use crate::open_file_limit::restore_open_file_limit;
 
@@ -75,18 +75,28 @@ impl Shell for LocalShell {
     async fn run(&self, _: Account<'_>, script: &str) -> Result<Output, ClusterError> {
         match timeout(CALL_TIMEOUT, self.run_bash(script)).await {
             Ok(result) => result.map_err(cannot_run_bash),
-            Err(_) => Err(ClusterError::new(
-                ClusterErrorKind::Timeout,
-                "a command on the gateway's machine timed out",
-            )),
+            Err(_) => Err(timed_out()),
         }
     }
 
-    async fn stream(&self, _: Account<'_>, input: ByteStream) -> Result<ByteStream, ClusterError> {
+    async fn stream(
+        &self,
+        _: Account<'_>,
+        _: StreamPurpose,
+        input: ByteStream,
+    ) -> Result<ByteStream, ClusterError> {
         let mut bash = self.spawn_bash(Stdio::null()).map_err(cannot_run_bash)?;
         let stdin = bash.stdin.take();
         let stdout = bash.stdout.take();
         Ok(stream_output(stdin, stdout, input, async move { Ok(bash.wait().await?.success()) }))
+    }
+
+    async fn begin_request(&self, _: Account<'_>) -> Result<(), ClusterError> {
+        Ok(())
+    }
+
+    async fn record_timeout(&self, _: Account<'_>) -> ClusterError {
+        timed_out()
     }
 
     /// The host is ignored, because a local job always listens on the loopback interface.
@@ -128,6 +138,10 @@ impl Shell for LocalShell {
     fn ssh_metrics(&self) -> Option<&dyn SshMetrics> {
         None
     }
+}
+
+fn timed_out() -> ClusterError {
+    ClusterError::new(ClusterErrorKind::Timeout, "a command on the gateway's machine timed out")
 }
 
 fn cannot_run_bash(cause: io::Error) -> ClusterError {

@@ -22,8 +22,6 @@ pub(crate) enum Operation {
     QueryScheduler(SchedulerQuery),
     /// Asks the scheduler for the status of jobs. The arguments are those of the scheduler's `scheduler_list`.
     ListJobs { arguments: Vec<String> },
-    /// Replies with the claim, the wrapper's records and the scheduler's notices in each attempt's directory.
-    ReadAttemptFiles(Vec<AttemptName>),
     /// Creates each attempt's directory, with the wrapper in it, unless the directory exists or the request has expired.
     CreateAttemptDirectories { attempts: Vec<AttemptInput>, expires_at: Timestamp },
     /// Submits an attempt whose directory exists, unless it has started, was stopped or the request has expired.
@@ -39,25 +37,48 @@ pub(crate) enum Operation {
     /// Replies with `yes` if the attempt has a working directory, and otherwise with `no`.
     CheckWorkDirectory(AttemptName),
     /// Removes Tolvo's own files and the unchanged files of the upload. If others remain, the reply ends with `kept`.
+    /// It begins with `cancelling` if the scheduler had to be called.
     Clean { attempt: AttemptName, submissions: u32 },
     /// Removes an attempt's working directory with all its contents.
     RemoveWorkDirectory(AttemptName),
 }
 
 /// One of the read-only queries that a scheduler's `scheduler_query` function knows by name.
+#[derive(Clone)]
 pub(crate) struct SchedulerQuery {
     pub(crate) name: &'static str,
     /// The fields to print, in the scheduler's own notation, if the query lets the caller choose them.
     pub(crate) format: Option<String>,
+    pub(crate) part: InventoryPart,
+    /// The number of requests that the query sends to the scheduler.
+    pub(crate) requests: u32,
+}
+
+/// How soon the reply to a query is out of date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum InventoryPart {
+    /// The reply seldom changes, so it serves several inventories.
+    Configuration,
+    /// The reply changes with every job, and can be large.
+    Load,
 }
 
 impl SchedulerQuery {
+    /// Creates a query about the configuration that takes one request.
     pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, format: None }
+        Self { name, format: None, part: InventoryPart::Configuration, requests: 1 }
     }
 
     pub(crate) fn with_format(name: &'static str, format: String) -> Self {
-        Self { name, format: Some(format) }
+        Self { format: Some(format), ..Self::new(name) }
+    }
+
+    pub(crate) fn of_load(self) -> Self {
+        Self { part: InventoryPart::Load, ..self }
+    }
+
+    pub(crate) fn with_requests(self, requests: u32) -> Self {
+        Self { requests, ..self }
     }
 }
 

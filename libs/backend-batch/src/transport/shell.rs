@@ -1,6 +1,7 @@
 //! A transport that carries out each call as a bash script. Nothing needs to be installed on the login host.
 
 mod commands;
+mod file_channel;
 mod login;
 mod process;
 mod script;
@@ -8,7 +9,10 @@ mod script;
 mod tests;
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -18,13 +22,17 @@ use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, SshMetrics, asyn
 use tolvo_files::{ByteStream, Download, UPLOAD_MANIFEST_FUNCTIONS};
 use tolvo_model::{BundleId, cluster::UnresponsiveAccounts, names::HostName};
 
-pub(super) use self::process::{CALL_TIMEOUT, MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output, Shell};
+pub(super) use self::process::{
+    CALL_TIMEOUT, MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output, Shell, StreamPurpose,
+};
 use self::{
+    file_channel::ShellFileChannel,
     login::{Environment, EnvironmentLoader},
-    script::{Script, without_comments},
+    script::{Script, incomplete_reply, without_comments},
 };
 use super::{
-    interface::{Account, FileSelection, LogPosition, Transport},
+    file_channel::FileChannel,
+    interface::{Account, FileSelection, Transport},
     operation::Operation,
     reply::{Reply, last_lines},
 };
@@ -50,14 +58,14 @@ pub(crate) struct SchedulerScripts {
 
 /// Translates operations into calls of shell functions, and runs them through a [`Shell`].
 pub(crate) struct ShellTransport<S> {
-    shell: S,
+    shell: Arc<S>,
     /// The directory that holds the attempts' directories. `shell/job_directory.sh` resolves it for each account.
     job_dir: String,
     has_created_shared_directory: AtomicBool,
     environment_loader: Option<EnvironmentLoader>,
     /// The functions that every call includes.
     common_functions: String,
-    log_functions: String,
+    file_channel_functions: String,
     work_directory_functions: String,
     wrapper: String,
 }
@@ -66,12 +74,13 @@ impl<S: Shell> ShellTransport<S> {
     pub(crate) fn new(shell: S, scripts: SchedulerScripts, job_dir: String) -> Self {
         let work_directory = without_comments(include_str!("shell/work_directory.sh"));
         Self {
-            shell,
+            shell: Arc::new(shell),
             job_dir,
             has_created_shared_directory: AtomicBool::new(false),
             environment_loader: scripts.submit_program.map(EnvironmentLoader::new),
             common_functions: without_comments(SHARED_FUNCTIONS) + &without_comments(scripts.login_host),
-            log_functions: without_comments(include_str!("shell/log_reader.sh")),
+            file_channel_functions: without_comments(include_str!("shell/log_reader.sh"))
+                + &without_comments(include_str!("shell/file_channel.sh")),
             work_directory_functions: format!("{UPLOAD_MANIFEST_FUNCTIONS}{work_directory}"),
             wrapper: wrapper::source(scripts.wrapper_hooks),
         }
@@ -114,6 +123,9 @@ impl<S: Shell> Transport for ShellTransport<S> {
         if creates_shared_directory {
             script.add_command(["create_shared_directory"]);
         }
+        if let Some(command) = commands::before_cancels(operations) {
+            script.add_command(command);
+        }
         for operation in operations {
             script.add_command_with_reply(commands::for_operation(operation, &self.wrapper));
         }
@@ -128,20 +140,10 @@ impl<S: Shell> Transport for ShellTransport<S> {
         if replies.len() == operations.len() { Ok(replies) } else { Err(incomplete_reply()) }
     }
 
-    async fn read_logs(
-        &self,
-        account: Account<'_>,
-        positions: &[LogPosition],
-        max_bytes: u64,
-    ) -> Result<Vec<Reply>, ClusterError> {
+    fn file_channel(&self, account: Account<'_>) -> Box<dyn FileChannel> {
         let mut script = self.new_script();
-        script.define(&self.log_functions);
-        script.add_command(commands::for_log_positions(positions, max_bytes));
-
-        // The first reply says whether the job directory could be entered.
-        let mut replies = self.run_script(account, &script).await?.into_iter();
-        replies.next().ok_or_else(incomplete_reply)?.require_success()?;
-        Ok(replies.collect())
+        script.define(&self.file_channel_functions);
+        Box::new(ShellFileChannel::new(self.shell.clone(), account, self.job_dir.clone(), script))
     }
 
     async fn send_bundle(
@@ -155,7 +157,7 @@ impl<S: Shell> Transport for ShellTransport<S> {
         let time_limit = CALL_TIMEOUT + Duration::from_secs(contents.size / MIN_UPLOAD_BYTES_PER_SECOND);
 
         let input = byte_stream(script.text_followed_by_data()).chain(contents.bytes).boxed();
-        let output = self.shell.stream(account, input).await?;
+        let output = self.shell.stream(account, StreamPurpose::Transfer, input).await?;
         let stdout = timeout(time_limit, output.map_ok(Vec::from).try_concat())
             .await
             .map_err(|_| {
@@ -179,7 +181,7 @@ impl<S: Shell> Transport for ShellTransport<S> {
         let mut script = self.new_script();
         script.define(&self.work_directory_functions);
         script.add_command(commands::for_file_selection(&selection));
-        self.shell.stream(account, byte_stream(script.text())).await
+        self.shell.stream(account, StreamPurpose::Transfer, byte_stream(script.text())).await
     }
 
     async fn connect(
@@ -212,8 +214,4 @@ pub(crate) fn probe_script(scripts: SchedulerScripts, job_dir: &str) -> String {
 
 pub(super) fn byte_stream(text: String) -> ByteStream {
     stream::iter([Ok(text.into())]).boxed()
-}
-
-fn incomplete_reply() -> ClusterError {
-    ClusterError::new(ClusterErrorKind::InvalidReply, "the shell ended before its reply was complete")
 }

@@ -2,10 +2,12 @@
 
 mod connection;
 mod control_master;
+mod denials;
 mod error;
 mod hang;
 mod login_files;
 mod message;
+mod penalty;
 mod probe;
 mod remote_shell;
 mod settings;
@@ -27,6 +29,7 @@ use tolvo_model::{
 pub use self::settings::{JumpSettings, SshSettings};
 use self::{
     connection::AccountConnection,
+    denials::Denials,
     error::{CallError, Target},
     hang::{HungStep, Recorded},
     login_files::private_temp_dir,
@@ -36,7 +39,7 @@ use self::{
 };
 use super::{
     interface::Account,
-    shell::{CALL_TIMEOUT, Output, Shell, byte_stream},
+    shell::{CALL_TIMEOUT, Output, Shell, StreamPurpose, byte_stream},
 };
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -44,6 +47,7 @@ type BoxError = Box<dyn Error + Send + Sync>;
 pub(crate) struct SshShell {
     settings: Arc<SshSettings>,
     connections: Mutex<BTreeMap<UnixUser, Arc<AccountConnection>>>,
+    denials: Arc<Mutex<Denials>>,
     prober: Arc<Prober>,
     /// There is one task for each account that hangs. The tasks end when this set is dropped.
     probe_tasks: Mutex<JoinSet<()>>,
@@ -55,19 +59,22 @@ impl SshShell {
         Self {
             settings: Arc::new(settings),
             connections: Mutex::default(),
+            denials: Arc::default(),
             prober: Arc::new(Prober::new(probe_script)),
             probe_tasks: Mutex::default(),
         }
     }
 
+    fn connection_of(&self, account: Account<'_>) -> Arc<AccountConnection> {
+        let user = account.user().unwrap_or(&self.settings.user);
+        let new_connection =
+            || Arc::new(AccountConnection::new(self.settings.clone(), user.clone(), self.denials.clone()));
+        self.connections.lock().entry(user.clone()).or_insert_with(new_connection).clone()
+    }
+
     /// Returns the account's connection, unless the account hangs.
     async fn connection(&self, account: Account<'_>) -> Result<Arc<AccountConnection>, ClusterError> {
-        let user = match account {
-            Account::Gateway => &self.settings.user,
-            Account::User(user) => user,
-        };
-        let new_connection = || Arc::new(AccountConnection::new(self.settings.clone(), user.clone()));
-        let connection = self.connections.lock().entry(user.clone()).or_insert_with(new_connection).clone();
+        let connection = self.connection_of(account);
         connection.check_not_hung(account).await?;
         Ok(connection)
     }
@@ -112,16 +119,26 @@ impl Shell for SshShell {
         output.map_err(|error| self.record_failure(account, &connection, error))
     }
 
-    async fn stream(&self, account: Account<'_>, input: ByteStream) -> Result<ByteStream, ClusterError> {
+    async fn stream(
+        &self,
+        account: Account<'_>,
+        purpose: StreamPurpose,
+        input: ByteStream,
+    ) -> Result<ByteStream, ClusterError> {
         let connection = self.connection(account).await?;
-        let transfer_permit = connection.transfers.clone().acquire_owned().await;
-        let channel_permit = connection.channels.clone().acquire_owned().await;
+        let (transfer_permit, stop_signal) = match purpose {
+            // SIGTERM lets the script of an abandoned transfer remove its temporary files.
+            StreamPurpose::Transfer => {
+                (connection.transfers.clone().acquire_owned().await.ok(), Signal::Term)
+            }
+            StreamPurpose::FileChannel => (None, Signal::Kill),
+        };
+        let channel_permit = connection.channels.clone().acquire_owned().await.ok();
         connection.check_not_hung(account).await?;
 
         let record_failure = |error| self.record_failure(account, &connection, error);
         let master = connection.master().await.map_err(record_failure)?;
-        // SIGTERM lets the script of an abandoned transfer remove its temporary files.
-        let shell = connection.start_shell(&master, input, Signal::Term).await;
+        let shell = connection.start_shell(&master, input, stop_signal).await;
         let shell = shell.map_err(record_failure)?;
 
         let transfer = (shell, connection, [transfer_permit, channel_permit]);
@@ -130,6 +147,18 @@ impl Shell for SshShell {
             Ok(bytes.map(|bytes| (bytes, (shell, connection, permits))))
         });
         Ok(output.boxed())
+    }
+
+    async fn begin_request(&self, account: Account<'_>) -> Result<(), ClusterError> {
+        self.connection(account).await?.record_use();
+        Ok(())
+    }
+
+    async fn record_timeout(&self, account: Account<'_>) -> ClusterError {
+        let connection = self.connection_of(account);
+        // A shell that cannot be killed would keep its channel for as long as the connection lasts.
+        connection.discard_current().await;
+        self.record_failure(account, &connection, CallError::Hung(HungStep::Command))
     }
 
     /// A forwarded port does not count against the server's limit on channels, so it needs no permit.
@@ -202,7 +231,7 @@ async fn read_transfer(shell: &mut RemoteShell, target: &Target) -> io::Result<O
         Ok(bytes) => Ok(bytes),
         Err(cause) => {
             let error = target.connection_broke(&cause);
-            tracing::warn!(error = error.detail(), "a transfer to or from a login host failed");
+            tracing::warn!(error = error.detail(), "a stream to or from a login host broke");
             Err(io::Error::other(error.to_string()))
         }
     }

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until};
 use tolvo_model::{
     Timestamp,
     observation::{Observation, Poll},
-    record::{Attempt, AttemptPhase, Task},
+    record::Task,
     steps::AttemptStep,
     transition::Decision,
 };
@@ -25,20 +25,14 @@ use crate::{
     work::{WorkItem, attempts_of},
 };
 
+#[derive(Clone, Copy)]
 enum PollOutcome {
     NothingToPoll,
     /// The cluster answered for at least one attempt.
     Answered,
+    /// The adapter has skipped every attempt, which says nothing about the cluster.
+    Skipped,
     Failed,
-}
-
-/// Returns whether only a change in the cluster can change the attempt, because no timeout is running for it.
-fn is_steady(attempt: &Attempt) -> bool {
-    matches!(attempt.phase, AttemptPhase::Running | AttemptPhase::Pending(_))
-        && attempt.stop.is_none()
-        && attempt.stale.is_none()
-        && attempt.absent_since.is_none()
-        && attempt.stuck_since.is_none()
 }
 
 impl AccountLeader<'_> {
@@ -52,9 +46,10 @@ impl AccountLeader<'_> {
             let next_poll = self.leader.next_tick(schedule.poll_interval);
             let (jobs, _) = rounds.start();
             let outcome = ok_or_log("poll", self.poll(jobs, &mut last_successful_poll).await);
-            match outcome.unwrap_or(PollOutcome::Failed) {
+            let outcome = outcome.unwrap_or(PollOutcome::Failed);
+            match outcome {
                 PollOutcome::NothingToPoll => queue.wait_for_work().await,
-                PollOutcome::Answered => tokio::select! {
+                PollOutcome::Answered | PollOutcome::Skipped => tokio::select! {
                     () = sleep_until(next_poll) => {}
                     () = queue.hurried() => {}
                 },
@@ -64,10 +59,11 @@ impl AccountLeader<'_> {
                     }
                     queue.mark_all();
                     wait_after_failure(&mut backoff, queue).await;
-                    continue;
                 }
             }
-            backoff.reset();
+            if matches!(outcome, PollOutcome::NothingToPoll | PollOutcome::Answered) {
+                backoff.reset();
+            }
         }
     }
 
@@ -88,8 +84,10 @@ impl AccountLeader<'_> {
         let observations = leader.backend.observe(&attempts_of(&due)).await;
         let failures =
             observations.iter().filter(|result| matches!(result, Observation::PollFailed(_))).count();
-        let has_answered = failures < observations.len();
-        metrics::record_poll(leader.cluster, failures > 0);
+        let asked = observations.iter().filter(|result| **result != Observation::Skipped).count();
+        if asked > 0 {
+            metrics::record_poll(leader.cluster, failures > 0);
+        }
 
         let now = Timestamp::now();
         let mut changed = Vec::new();
@@ -104,7 +102,7 @@ impl AccountLeader<'_> {
         }
 
         // A change may fail to be stored, so the next poll asks about the changed attempts again too.
-        let unsteady = due.iter().filter(|item| !is_steady(item.attempt));
+        let unsteady = due.iter().filter(|item| !item.attempt.is_steady());
         self.queues
             .get(QueueKind::Poll)
             .mark(unsteady.chain(changed.iter().copied()).map(|item| &item.job.id));
@@ -119,7 +117,10 @@ impl AccountLeader<'_> {
             }
         }
 
-        if !has_answered {
+        if asked == 0 {
+            return Ok(PollOutcome::Skipped);
+        }
+        if failures == asked {
             return Ok(PollOutcome::Failed);
         }
         *last_successful_poll = Some(asked_at);

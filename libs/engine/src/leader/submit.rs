@@ -90,6 +90,12 @@ impl AccountLeader<'_> {
                 }
             }
         }
+        if let Some(metered) = leader.backend.capabilities().metered_scheduler
+            && !preparations.is_empty()
+        {
+            preparations
+                .truncate(metered.reserve_submissions(&self.queues.account, preparations.len()).await);
+        }
         let prepared: Vec<_> = stream::iter(preparations).buffered(MAX_CONCURRENT_PREPARES).collect().await;
         let (decisions, launches): (Vec<ProposedChange>, Vec<Option<Launch>>) =
             prepared.into_iter().flatten().unzip();

@@ -111,6 +111,15 @@ impl Attempt {
         }
     }
 
+    /// Returns whether only a change in the cluster can change the attempt, because no timeout is running for it.
+    pub fn is_steady(&self) -> bool {
+        matches!(self.phase, AttemptPhase::Running | AttemptPhase::Pending(_))
+            && self.stop.is_none()
+            && self.stale.is_none()
+            && self.absent_since.is_none()
+            && self.stuck_since.is_none()
+    }
+
     /// Returns whether the cluster has not confirmed yet that it has the attempt.
     pub(crate) fn is_unconfirmed(&self) -> bool {
         matches!(self.phase, AttemptPhase::Sent(_) | AttemptPhase::Missed(_))

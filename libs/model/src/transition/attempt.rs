@@ -161,6 +161,7 @@ impl Attempt {
     pub(super) fn apply_poll(&mut self, poll: &Poll, now: Timestamp) {
         let before = self.clone();
         match &poll.observation {
+            Observation::Skipped => return,
             Observation::PollFailed(message) => {
                 let last_known = self.observed_at.max(poll.last_successful_poll).unwrap_or(self.created_at);
                 let since = self.stale.as_ref().map_or(last_known, |stale| stale.since);

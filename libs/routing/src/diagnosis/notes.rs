@@ -1,9 +1,14 @@
 //! The findings that can apply to a job in any state: an outdated view, earlier moves and a larger bill.
 
-use tolvo_model::{Cpus, Finding, FindingCode, Remedy, Timespan, record::Assignment};
+use std::collections::BTreeSet;
+
+use tolvo_model::{ClusterName, Cpus, Finding, FindingCode, Remedy, State, Timespan, record::Assignment};
 
 use super::context::{Context, admin_remedy, finding};
 use crate::warnings;
+
+/// An inventory that is younger than this is not worth a remark.
+const MIN_NOTABLE_INVENTORY_AGE: Timespan = Timespan::from_secs(60);
 
 /// Reports that the job's state may be outdated, because its cluster has stopped answering.
 pub(super) fn stale_view(context: Context) -> Option<Finding> {
@@ -15,9 +20,9 @@ pub(super) fn stale_view(context: Context) -> Option<Finding> {
     let (last_seen, cause) = if let Some(stale) = &attempt.stale {
         (stale.since, stale.message.as_str())
     } else if let Some(outage) = &status.outage {
-        (status.seen_at?, outage.as_str())
+        (status.answered_at()?, outage.as_str())
     } else if status.stale_at? < now {
-        (status.seen_at?, "its inventory is overdue")
+        (status.answered_at()?, "its inventory is overdue")
     } else {
         return None;
     };
@@ -43,6 +48,28 @@ pub(super) fn stale_view(context: Context) -> Option<Finding> {
         )));
     }
     Some(finding(FindingCode::StaleView, message, remedies))
+}
+
+/// Gives the age of the inventories by which a waiting task's findings were judged, for the clusters that answer.
+pub(super) fn old_inventories(context: Context) -> Option<Finding> {
+    if !matches!(context.task.state(), State::Queued | State::Pending) {
+        return None;
+    }
+    let clusters: BTreeSet<ClusterName> = match context.task.assignment() {
+        Some(assignment) => [assignment.cluster.clone()].into(),
+        None => {
+            let fits = context.router.fits_of(context.job, &context.job.submission.spec).ok()?;
+            fits.into_iter().map(|fit| fit.assignment.cluster).collect()
+        }
+    };
+
+    let describe = |cluster: &ClusterName| {
+        let age = Timespan::between(context.ledger().fresh_status(cluster)?.seen_at?, context.ledger().now);
+        (age >= MIN_NOTABLE_INVENTORY_AGE).then(|| format!("{cluster} {age} ago"))
+    };
+    let ages: Vec<String> = clusters.iter().filter_map(describe).collect();
+    let message = format!("Tolvo last saw what is free in {}.", ages.join(", and in "));
+    (!ages.is_empty()).then(|| finding(FindingCode::StaleView, message, []))
 }
 
 /// Lists the pools that the task was moved away from.

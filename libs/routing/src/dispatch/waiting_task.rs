@@ -20,6 +20,9 @@ use crate::{
     refusal::NoFit,
 };
 
+/// The longest time for which a new task waits for an inventory, so that a slow cluster cannot delay it much.
+const MAX_WAIT_FOR_INVENTORY: Duration = Duration::from_secs(3);
+
 /// A task that is waiting, either in Tolvo's queue or in a cluster's.
 pub struct WaitingTask<'a> {
     pub job: &'a Submission,
@@ -107,6 +110,10 @@ impl<'a> WaitingTask<'a> {
             return self.decide_without_eligible_pool(fits, project, ledger);
         };
 
+        if let Some(decision) = self.hold_for_inventory(&eligible, ledger) {
+            return decision;
+        }
+
         let within_window = eligible.iter().copied().filter(|fit| window.has_room_for(fit));
         let choice = match self.choose_pool(within_window, ledger) {
             Some(choice) => choice,
@@ -130,6 +137,20 @@ impl<'a> WaitingTask<'a> {
                 .hold_for_slice(&choice, ledger)
                 .unwrap_or_else(|| Decision::Assign(Box::new(assignment.clone()))),
         }
+    }
+
+    /// Holds a new task for a moment if its placement depends on a load that is outdated, and about to be read again.
+    fn hold_for_inventory(&self, eligible: &[&Fit], ledger: &Ledger) -> Option<Decision> {
+        if self.time_waited(ledger) >= MAX_WAIT_FOR_INVENTORY {
+            return None;
+        }
+        let awaited = eligible.iter().map(|fit| &fit.assignment).find(|assignment| {
+            let pool = ledger.find_pool(&assignment.cluster, &assignment.pool);
+            let depends_on_load = eligible.len() > 1 || pool.is_some_and(|(_, pool)| pool.load.shares_nodes);
+            depends_on_load
+                && ledger.fresh_status(&assignment.cluster).is_some_and(|status| status.is_load_outdated)
+        })?;
+        Some(hold(WaitReason::Scheduling, format!("asking {} what is free", awaited.cluster)))
     }
 
     /// Chooses the best of `fits` whose cluster accepts jobs.

@@ -358,6 +358,17 @@ fn a_job_that_waits_for_another_or_for_an_operator_says_whom_to_ask() {
 }
 
 #[test]
+fn a_waiting_job_and_a_plan_are_given_the_age_of_the_inventory() {
+    let mut world = World::with_dgx_clusters(&["a"]);
+    let seen_at = world.now - HOUR;
+    world.status("a").seen_at = Some(seen_at);
+    world.accept("vision", small_job());
+
+    assert_eq!(world.best_candidate(small_job()).observed_at, Some(seen_at));
+    assert_finding(world.diagnose(0).last().unwrap(), FindingCode::StaleView, &["what is free in a 1h ago"]);
+}
+
+#[test]
 fn a_view_is_stale_once_its_inventory_is_overdue() {
     let mut world = World::with_dgx_clusters(&["a"]);
     world.accept("vision", small_job());

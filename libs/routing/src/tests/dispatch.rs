@@ -87,6 +87,27 @@ fn a_cluster_that_is_down_or_overdue_is_passed_over_until_it_answers() {
 }
 
 #[test]
+fn a_new_job_waits_for_an_outdated_load_to_be_read_again_but_only_briefly() {
+    let held = || {
+        let mut world = World::with_dgx_clusters(&["a"]);
+        world.status("a").is_load_outdated = true;
+        world.accept("vision", slice("1g.10gb", "1h"));
+        world.dispatch_round();
+        assert_eq!(world.task(0).waiting().unwrap().message, "asking a what is free");
+        world
+    };
+
+    let mut answered = held();
+    answered.status("a").is_load_outdated = false;
+    let mut silent = held();
+    silent.now += std::time::Duration::from_secs(3);
+    for mut world in [answered, silent] {
+        world.dispatch_round();
+        assert!(world.task(0).assignment().is_some());
+    }
+}
+
+#[test]
 fn a_job_is_held_until_its_slice_is_free_or_the_hold_limit_has_passed() {
     let held = || {
         let mut world = World::with_dgx_clusters(&["a"]);

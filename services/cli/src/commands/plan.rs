@@ -1,9 +1,11 @@
 //! `tolvo plan`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow, bail};
 use tolvo_api::{Plan, display::compare_resources};
 use tolvo_client::{Document, JobRequest, ProjectClient};
-use tolvo_model::{Candidate, FieldError, JobSpec, Verdict};
+use tolvo_model::{Candidate, FieldError, JobSpec, Timespan, Timestamp, Verdict};
 
 use crate::{
     args::PlanArgs,
@@ -13,6 +15,9 @@ use crate::{
     submission::{local_import, set_bundle},
     upload::pack,
 };
+
+/// A view of a cluster's load that is younger than this is not worth a remark.
+const MIN_NOTABLE_AGE: Timespan = Timespan::from_secs(60);
 
 /// Prints the plan of each job. It fails if a submit would be refused.
 pub(super) async fn plan(args: PlanArgs) -> Result<()> {
@@ -79,6 +84,9 @@ fn print_plans(plans: &[Plan], source: &InputSource) -> Result<()> {
         }
 
         print_pools(plan, source)?;
+        for remark in age_remarks(&plan.candidates, Timestamp::now()) {
+            output::line(format_args!("{remark}"))?;
+        }
         if let Some(best) = plan.candidates.first() {
             print_allocation(&plan.spec, best)?;
         }
@@ -95,6 +103,16 @@ fn print_pools(plan: &Plan, source: &InputSource) -> Result<()> {
         [format!("{}/{}", candidate.cluster, candidate.pool), candidate.verdict.to_string(), note]
     });
     Ok(output::table_with_header(["POOL", "VERDICT", "NOTE"], rows)?)
+}
+
+/// Says how old the load is on which the verdicts `now` and `later` rest.
+fn age_remarks(candidates: &[Candidate], now: Timestamp) -> Vec<String> {
+    let mut ages = BTreeMap::new();
+    for candidate in candidates.iter().filter(|candidate| candidate.verdict != Verdict::Never) {
+        ages.extend(candidate.observed_at.map(|time| (&candidate.cluster, Timespan::between(time, now))));
+    }
+    let old = ages.into_iter().filter(|(_, age)| *age >= MIN_NOTABLE_AGE);
+    old.map(|(cluster, age)| format!("Tolvo last saw what is free in {cluster} {age} ago.")).collect()
 }
 
 /// Says what the pool would grant if the job could start now, and otherwise why it cannot.
@@ -138,6 +156,24 @@ fn print_allocation(spec: &JobSpec, candidate: &Candidate) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_plan_gives_the_age_of_each_old_view_once() {
+        let candidate = |cluster: &str, verdict: &str, observed_at: &str| -> Candidate {
+            let fields = serde_json::json!({
+                "cluster": cluster, "pool": "cpu", "verdict": verdict, "reasons": [], "observed_at": observed_at,
+            });
+            serde_json::from_value(fields).unwrap()
+        };
+        let candidates = [
+            candidate("old", "now", "2026-03-02T09:20:00Z"),
+            candidate("old", "later", "2026-03-02T09:20:00Z"),
+            candidate("fresh", "now", "2026-03-02T09:29:50Z"),
+            candidate("unfit", "never", "2026-03-02T09:00:00Z"),
+        ];
+        let remarks = age_remarks(&candidates, "2026-03-02T09:30:00Z".parse().unwrap());
+        assert_eq!(remarks, ["Tolvo last saw what is free in old 10m ago."]);
+    }
 
     #[test]
     fn a_refusal_does_not_repeat_the_reasons_in_the_table() {

@@ -243,6 +243,8 @@ scheduler_list() {
     return 0
 }
 
+scheduler_prepare_cancels() { :; }
+
 # scheduler_cancel NAME [ID]
 scheduler_cancel() {
     local id live_ids

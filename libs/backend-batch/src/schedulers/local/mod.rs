@@ -8,14 +8,14 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 use tolvo_backend::{ClusterError, Launch, PoolSettings};
 use tolvo_model::{
     ClusterKind, Cpus, PoolName, WaitReason, Waiting, access::SiteAccess, cluster::Inventory,
-    names::UnixUser, observation::SubmitOutcome, pool::Pool, record::Attempt,
+    names::UnixUser, observation::SubmitOutcome, pool::Pool,
 };
 
 use crate::{
     refusal::UserLimit,
     scheduler::{
-        AccountingAnswer, Discovery, EndReason, JobList, JobState, NativeJob, Scheduler, SiteFeatures,
-        invalid_reply,
+        AccountingAnswer, Discovery, EndReason, JobList, JobState, ListRequest, NativeJob, RequestCost,
+        Scheduler, SiteFeatures, invalid_reply,
     },
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
@@ -57,7 +57,11 @@ impl Scheduler for Local {
     }
 
     fn inventory_queries(&self) -> Vec<SchedulerQuery> {
-        vec![SchedulerQuery::new("programs")]
+        vec![self.health_query().of_load()]
+    }
+
+    fn health_query(&self) -> SchedulerQuery {
+        SchedulerQuery::new("programs").with_requests(0)
     }
 
     fn parse_inventory(&self, replies: &[Reply]) -> Result<Discovery, ClusterError> {
@@ -66,7 +70,7 @@ impl Scheduler for Local {
         }
         Ok(Discovery {
             inventory: Inventory::declared(self.pools.clone()),
-            features: SiteFeatures { hides_jobs: false, keeps_history: false },
+            features: SiteFeatures { hides_jobs: false, keeps_history: false, throttles_accounts: false },
         })
     }
 
@@ -124,8 +128,16 @@ impl Scheduler for Local {
         None
     }
 
-    fn list_arguments(&self, attempts: &[&Attempt], _: SiteFeatures) -> Vec<Vec<String>> {
-        vec![attempts.iter().map(|attempt| attempt.name.to_string()).collect()]
+    fn list_arguments(&self, request: &ListRequest, _: SiteFeatures) -> Vec<Vec<String>> {
+        vec![request.attempts().map(|attempt| attempt.name.to_string()).collect()]
+    }
+
+    fn list_cost(&self, _: &ListRequest) -> u32 {
+        0
+    }
+
+    fn cancel_cost(&self) -> RequestCost {
+        RequestCost::per_call(0)
     }
 
     fn parse_job_list(&self, reply: &Reply) -> Result<JobList, ClusterError> {

@@ -1,14 +1,16 @@
 //! Asks `qstat -f` for Tolvo's jobs, and parses its answer. Its times have no zone, so the wrapper's are used instead.
 
+use std::collections::BTreeSet;
+
 use tolvo_backend::ClusterError;
-use tolvo_model::{Cpus, identity::RunAs, record::Attempt};
+use tolvo_model::{Cpus, record::Attempt};
 
 use super::{
     job_state::{ExitStatus, parse_state},
     records::{Record, parse_size},
 };
 use crate::{
-    scheduler::{JobList, JobState, NativeJob, SiteFeatures, contains_any},
+    scheduler::{JobList, JobState, ListRequest, NativeJob, SiteFeatures, contains_any},
     transport::Reply,
 };
 
@@ -18,19 +20,54 @@ const COMPLETE_EXIT_CODES: [i32; 3] = [0, 35, 153];
 /// These errors only say that a job is no longer listed.
 const JOB_ABSENT_MESSAGES: [&str; 2] = ["Unknown Job Id", "Job has finished"];
 
-/// Returns the arguments `HISTORY_FLAG [ID | USER/NAME]...` of `scheduler_list`.
-pub(super) fn arguments(attempts: &[&Attempt], features: SiteFeatures) -> Vec<String> {
+/// The states of a job that runs or waits, by which `qselect` can select in both dialects.
+const SELECTABLE_STATES: [&str; 4] = ["R", "Q", "H", "W"];
+/// Each job's id is an argument of `qstat`, and the length of a command line is limited.
+const MAX_JOBS_PER_LIST: usize = 4000;
+
+/// Returns the arguments `HISTORY_FLAG [ID | USER/NAME | USER/STATE/ID]...` for each call of `scheduler_list`.
+pub(super) fn arguments(request: &ListRequest, features: SiteFeatures) -> Vec<Vec<String>> {
     // An OpenPBS server that keeps no history answers `-x` by listing nothing, and to Torque the flag means XML.
     let history_flag = if features.keeps_history { "-x" } else { "" };
-    let mut arguments = vec![history_flag.to_owned()];
+    let with_flag = |jobs: &[String]| [&[history_flag.to_owned()], jobs].concat();
+    job_arguments(request).chunks(MAX_JOBS_PER_LIST).map(with_flag).collect()
+}
 
-    for attempt in attempts {
+/// Returns the number of requests to the server, if every quiet job is still in its state.
+pub(super) fn cost(request: &ListRequest) -> u32 {
+    let arguments = job_arguments(request);
+    let requests = arguments.iter().map(|job| match job.rsplit_once('/') {
+        Some((selection, _id)) if selection.contains('/') => selection,
+        _ => job.as_str(),
+    });
+    requests.collect::<BTreeSet<&str>>().len().try_into().unwrap_or(u32::MAX)
+}
+
+fn job_arguments(request: &ListRequest) -> Vec<String> {
+    let owner = request.owner.user();
+    // A search by name is costly for the server, so it is made only if there may be a copy whose id is not known.
+    let may_have_unknown_copy = |attempt: &Attempt| attempt.native_id.is_none() || attempt.sends > 1;
+    let selection_by_state = |attempt: &Attempt| {
+        let state = attempt.native_state.as_deref().filter(|state| SELECTABLE_STATES.contains(state))?;
+        Some(format!("{}/{state}/{}", owner?, attempt.native_id.as_ref()?))
+    };
+
+    let mut arguments = Vec::new();
+    let mut in_full = request.in_full.clone();
+    for attempt in request.quiet.iter().copied() {
+        // The copy that runs holds the claim, so any other copy no longer matters.
+        let is_only_candidate = !may_have_unknown_copy(attempt) || attempt.started_at.is_some();
+        match selection_by_state(attempt).filter(|_| is_only_candidate) {
+            Some(selection) => arguments.push(selection),
+            None => in_full.push(attempt),
+        }
+    }
+    for attempt in in_full {
         arguments.extend(attempt.native_id.clone());
-
-        // A search by name is costly for the server, so it is made only if there may be a copy whose id is not known.
-        let may_have_unknown_copy = attempt.native_id.is_none() || attempt.sends > 1;
-        if may_have_unknown_copy && let RunAs::Unix { user, .. } = &attempt.assignment.access {
-            arguments.push(format!("{user}/{}", attempt.name));
+        if may_have_unknown_copy(attempt)
+            && let Some(owner) = owner
+        {
+            arguments.push(format!("{owner}/{}", attempt.name));
         }
     }
     arguments
@@ -38,7 +75,11 @@ pub(super) fn arguments(attempts: &[&Attempt], features: SiteFeatures) -> Vec<St
 
 /// A single unknown id makes `qstat` exit with an error, so the jobs that it does list are used whatever its exit code.
 pub(super) fn parse(reply: &Reply) -> Result<JobList, ClusterError> {
-    let records = Record::parse_all("Job Id: ", &reply.text());
+    let text = reply.text();
+    // Only the first lines count, because a job can forge any line inside its record.
+    let unchanged_ids =
+        text.lines().map_while(|line| line.strip_prefix("Unchanged: ")).map(String::from).collect();
+    let records = Record::parse_all("Job Id: ", &text);
     let has_answered = COMPLETE_EXIT_CODES.contains(&reply.exit_code);
     if !has_answered && records.is_empty() {
         return Err(reply.to_error());
@@ -53,7 +94,7 @@ pub(super) fn parse(reply: &Reply) -> Result<JobList, ClusterError> {
     } else {
         None
     };
-    Ok(JobList { jobs, incomplete_because })
+    Ok(JobList { jobs, unchanged_ids, incomplete_because })
 }
 
 fn parse_job(record: &Record) -> Option<NativeJob> {

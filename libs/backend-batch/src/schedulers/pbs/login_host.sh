@@ -30,13 +30,29 @@ scheduler_submit() {
     qsub "${@:2}" "${shell_option[@]}" -j oe -o "$root/$1/scheduler.log" "$1/job"
 }
 
-# scheduler_list HISTORY_FLAG [ID | USER/NAME]...
-# Lists only Tolvo's own jobs, so that no other job can garble the listing.
+# scheduler_list HISTORY_FLAG [ID | USER/NAME | USER/STATE/ID]...
+# Lists only Tolvo's own jobs, so that no other job can garble the listing. The server answers `qstat` job by job, but
+# selects all of a user's jobs in one state with a single request. A job that is still in the given STATE therefore gets
+# only the line `Unchanged: ID`, before the listing.
 scheduler_list() {
-    local history_flag=$1 job found ids=()
+    local history_flag=$1 job id selection found ids=()
+    local -A is_selected=() is_in_state=()
     for job in "${@:2}"; do
         found=$job
-        if [[ $job == */* ]]; then
+        if [[ $job == */*/* ]]; then
+            selection=${job%/*}
+            found=${job##*/}
+            if [[ -z ${is_selected[$selection]} ]]; then
+                is_selected[$selection]=yes
+                for id in $(qselect -u "${selection%/*}" -s "${selection#*/}" 2>/dev/null); do
+                    is_in_state[$selection/${id%%.*}]=yes
+                done
+            fi
+            if [[ -n ${is_in_state[$selection/${found%%.*}]} ]]; then
+                echo "Unchanged: $found"
+                continue
+            fi
+        elif [[ $job == */* ]]; then
             found=$(qselect ${history_flag:+"$history_flag"} -u "${job%/*}" -N "${job##*/}") || return 1
         fi
         [[ -z $found ]] || mapfile -t -O "${#ids[@]}" ids <<<"$found"
@@ -44,6 +60,8 @@ scheduler_list() {
 
     if ((${#ids[@]})); then qstat ${history_flag:+"$history_flag"} -f "${ids[@]}"; fi
 }
+
+scheduler_prepare_cancels() { :; }
 
 # scheduler_cancel NAME [ID]
 scheduler_cancel() {

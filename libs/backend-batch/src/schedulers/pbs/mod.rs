@@ -24,18 +24,17 @@ use std::collections::BTreeMap;
 use tolvo_backend::{ClusterError, ClusterErrorKind, Launch, PoolSettings};
 use tolvo_model::{
     ClusterKind, PoolName, access::SiteAccess, names::UnixUser, observation::SubmitOutcome, pool::PbsDialect,
-    record::Attempt,
 };
 
 use self::{pools::Site, records::Record};
 use crate::{
     refusal::UserLimit,
-    scheduler::{AccountingAnswer, Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
+    scheduler::{
+        AccountingAnswer, Discovery, EndReason, JobList, ListRequest, RequestCost, Scheduler, SiteFeatures,
+        invalid_reply,
+    },
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
-
-/// Each job's id is an argument of `qstat`, and the length of a command line is limited.
-const MAX_JOBS_PER_LIST: usize = 4000;
 
 #[derive(Default)]
 pub(crate) struct Pbs {
@@ -70,7 +69,17 @@ impl Scheduler for Pbs {
     }
 
     fn inventory_queries(&self) -> Vec<SchedulerQuery> {
-        ["version", "server", "queues", "nodes"].map(SchedulerQuery::new).into()
+        vec![
+            SchedulerQuery::new("version").with_requests(0),
+            SchedulerQuery::new("server"),
+            // A queue's record has the number of its waiting jobs.
+            SchedulerQuery::new("queues").of_load(),
+            SchedulerQuery::new("nodes").of_load(),
+        ]
+    }
+
+    fn health_query(&self) -> SchedulerQuery {
+        SchedulerQuery::new("server")
     }
 
     fn parse_inventory(&self, replies: &[Reply]) -> Result<Discovery, ClusterError> {
@@ -90,6 +99,7 @@ impl Scheduler for Pbs {
             features: SiteFeatures {
                 hides_jobs: !server.is_true("query_other_jobs"),
                 keeps_history: server.is_true("job_history_enable"),
+                throttles_accounts: false,
             },
         })
     }
@@ -121,8 +131,17 @@ impl Scheduler for Pbs {
         submit_reply::user_limit(refusal)
     }
 
-    fn list_arguments(&self, attempts: &[&Attempt], features: SiteFeatures) -> Vec<Vec<String>> {
-        attempts.chunks(MAX_JOBS_PER_LIST).map(|chunk| job_list::arguments(chunk, features)).collect()
+    fn list_arguments(&self, request: &ListRequest, features: SiteFeatures) -> Vec<Vec<String>> {
+        job_list::arguments(request, features)
+    }
+
+    fn list_cost(&self, request: &ListRequest) -> u32 {
+        job_list::cost(request)
+    }
+
+    /// Each job takes a `qselect` and a `qdel`.
+    fn cancel_cost(&self) -> RequestCost {
+        RequestCost { per_call: 0, per_job: 2 }
     }
 
     fn parse_job_list(&self, reply: &Reply) -> Result<JobList, ClusterError> {

@@ -31,6 +31,11 @@ impl SlurmConfig {
         self.cluster_value("privatedata").contains("jobs")
     }
 
+    /// Whether the controller makes a user's commands wait when they send too many requests.
+    pub(super) fn limits_request_rate(&self) -> bool {
+        self.cluster_value("slurmctldparameters").contains("rl_enable")
+    }
+
     /// How long a job must have waited before backfill reserves nodes for it.
     pub(super) fn min_age_to_reserve(&self) -> Duration {
         let parameters = parse_parameters(self.cluster_value("schedulerparameters").split(','));

@@ -1,13 +1,11 @@
-//! Asks `squeue` for the jobs of the accounts that Tolvo submits as, and parses its answer.
+//! Asks `squeue` for the jobs of one account, and parses its answer.
 //!
 //! A job can change its own name and comment, so a job is recognised by its command, which is the wrapper's path. Users
 //! control the text of both the command and the name, so each of those fields ends with a separator that is random and
 //! new for every listing.
 
-use std::collections::BTreeSet;
-
 use tolvo_backend::ClusterError;
-use tolvo_model::{ByteSize, Cpus, identity::RunAs, record::Attempt};
+use tolvo_model::{ByteSize, Cpus, names::UnixUser};
 
 use super::{
     format::{format_string, split_fields},
@@ -34,18 +32,14 @@ const LEADING_FIELDS: [&str; 10] = [
 ];
 const ATTEMPT_PREFIX: &str = "tolvo-";
 
-/// Returns the arguments `SEPARATOR USERS FORMAT` of `scheduler_list`.
-pub(super) fn arguments(attempts: &[&Attempt], separator: &str) -> Vec<String> {
-    let mut users = BTreeSet::new();
-    for attempt in attempts {
-        if let RunAs::Unix { user, .. } = &attempt.assignment.access {
-            users.insert(user.as_str());
-        }
-    }
+/// `squeue` asks the controller about its federation, the user's jobs and the partitions.
+pub(super) const REQUESTS: u32 = 3;
 
+/// Returns the arguments `SEPARATOR USER FORMAT` of `scheduler_list`.
+pub(super) fn arguments(owner: Option<&UnixUser>, separator: &str) -> Vec<String> {
     let leading_fields = format_string(&LEADING_FIELDS);
     let format = format!("{leading_fields},Reason:|{separator},Command:{separator},Name:{separator}");
-    vec![separator.to_owned(), Vec::from_iter(users).join(","), format]
+    vec![separator.to_owned(), owner.map(UnixUser::to_string).unwrap_or_default(), format]
 }
 
 pub(super) fn parse(reply: &Reply) -> Result<JobList, ClusterError> {
@@ -77,14 +71,12 @@ pub(super) fn parse(reply: &Reply) -> Result<JobList, ClusterError> {
     } else {
         Some("squeue printed a line that cannot be parsed".to_owned())
     };
-    Ok(JobList { jobs, incomplete_because })
+    Ok(JobList { jobs, unchanged_ids: Vec::new(), incomplete_because })
 }
 
-/// `squeue` can time out and still exit with 0. An error about a deleted account is ignored, because it says nothing
-/// about the other accounts' jobs.
+/// `squeue` can time out, or fail to look up the account, and still exit with 0.
 fn reported_error(reply: &Reply) -> Option<String> {
-    let has_failed =
-        reply.stderr.lines().any(|line| line.contains("error") && !line.contains("Invalid user"));
+    let has_failed = reply.stderr.contains("error");
     has_failed.then(|| reply.error_message())
 }
 

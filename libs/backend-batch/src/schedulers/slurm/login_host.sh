@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034 # The shared operations read the two scheduler_ variables.
 # The commands that Tolvo runs on a Slurm login host. The shared operations.sh describes each function.
 
-declare root
+declare root own_jobs='' own_jobs_code=''
 
 scheduler_notice_pattern='\*\*\* JOB'
 scheduler_kill_message=''
@@ -42,19 +42,32 @@ scheduler_submit() {
     exec sbatch "${@:2}" --chdir="$root/$1" --output="${root//%/%%}/$1/scheduler.log" "$1/job"
 }
 
-# scheduler_list SEPARATOR USERS FORMAT
+# scheduler_list SEPARATOR USER FORMAT
+# The controller filters by one user. Given several users, or a name, it sends every job and leaves that to `squeue`.
 # The separator is printed first, so that the parser needs nothing but the reply.
 scheduler_list() {
     echo "$1"
-    SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all --user="$2" --Format="$3"
+    SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all --user="${2:-$UID}" --Format="$3"
+}
+
+# Sets `own_jobs` to the account's jobs, or to the error if `own_jobs_code` is not 0.
+scheduler_prepare_cancels() {
+    own_jobs=$(squeue --noheader --all --user="$UID" --Format='JobID:|,Command:|,Name:|' 2>&1)
+    own_jobs_code=$?
+    # A login script may have set `allexport`, and the list can be too long for the environment.
+    export -n own_jobs
 }
 
 # scheduler_cancel NAME [ID]
 # A job is found by its command. A job can change its name and its comment, and an id may have been reused, but no job
 # can change its command. The name counts only for a site whose own `sbatch` submits another script in place of ours.
 scheduler_cancel() {
-    local listing id command_and_name ids=()
-    listing=$(squeue --noheader --all --user="$UID" --Format='JobID:|,Command:|,Name:|') || return
+    local id command_and_name ids=()
+    [[ -n $own_jobs_code ]] || scheduler_prepare_cancels
+    if ((own_jobs_code)); then
+        echo "$own_jobs" >&2
+        return "$own_jobs_code"
+    fi
 
     while IFS='|' read -r id command_and_name; do
         [[ $id =~ ^[0-9]+$ ]] || continue
@@ -62,7 +75,7 @@ scheduler_cancel() {
         if [[ /$command_and_name == *"/$1/job|"* ]] || [[ $command_and_name == *"|$1|" && ${2:-$id} == "$id" ]]; then
             ids+=("$id")
         fi
-    done <<<"$listing"
+    done < <(grep -aF -- "$1" <<<"$own_jobs")
 
     if ((${#ids[@]})); then scancel --quiet "${ids[@]}"; fi
 }

@@ -23,13 +23,16 @@ use std::collections::BTreeMap;
 use tolvo_backend::{ClusterError, Launch, PoolSettings};
 use tolvo_model::{
     ClusterKind, PoolName, Timestamp, access::SiteAccess, cluster::Inventory, names::UnixUser,
-    observation::SubmitOutcome, record::Attempt,
+    observation::SubmitOutcome,
 };
 
 use self::{config::SlurmConfig, pools::Site};
 use crate::{
     refusal::UserLimit,
-    scheduler::{AccountingAnswer, Discovery, EndReason, JobList, Scheduler, SiteFeatures, invalid_reply},
+    scheduler::{
+        AccountingAnswer, Discovery, EndReason, JobList, ListRequest, RequestCost, Scheduler, SiteFeatures,
+        invalid_reply,
+    },
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
 
@@ -64,12 +67,20 @@ impl Scheduler for Slurm {
 
     fn inventory_queries(&self) -> Vec<SchedulerQuery> {
         vec![
-            SchedulerQuery::with_format("nodes", format::format_string(&nodes::FIELDS)),
-            SchedulerQuery::new("reserved-resources"),
-            SchedulerQuery::new("config"),
+            SchedulerQuery::with_format("nodes", format::format_string(&nodes::FIELDS))
+                .of_load()
+                .with_requests(2),
+            SchedulerQuery::new("reserved-resources").with_requests(2),
+            SchedulerQuery::new("config").with_requests(2),
             SchedulerQuery::new("partitions"),
-            SchedulerQuery::with_format("all-jobs", format::format_string(&queued_jobs::FIELDS)),
+            SchedulerQuery::with_format("all-jobs", format::format_string(&queued_jobs::FIELDS))
+                .of_load()
+                .with_requests(2),
         ]
+    }
+
+    fn health_query(&self) -> SchedulerQuery {
+        SchedulerQuery::new("partitions")
     }
 
     fn parse_inventory(&self, replies: &[Reply]) -> Result<Discovery, ClusterError> {
@@ -90,7 +101,11 @@ impl Scheduler for Slurm {
             load::inventory(pools, &nodes, &queued_jobs::parse(&squeue), &config, Timestamp::now());
         Ok(Discovery {
             inventory: Inventory { access: access.into(), ..inventory },
-            features: SiteFeatures { hides_jobs: config.hides_jobs(), keeps_history: false },
+            features: SiteFeatures {
+                hides_jobs: config.hides_jobs(),
+                keeps_history: false,
+                throttles_accounts: config.limits_request_rate(),
+            },
         })
     }
 
@@ -118,9 +133,17 @@ impl Scheduler for Slurm {
         submit_reply::user_limit(refusal)
     }
 
-    fn list_arguments(&self, attempts: &[&Attempt], _: SiteFeatures) -> Vec<Vec<String>> {
+    fn list_arguments(&self, request: &ListRequest, _: SiteFeatures) -> Vec<Vec<String>> {
         let separator = format!("|{:016x}|", rand::random::<u64>());
-        vec![job_list::arguments(attempts, &separator)]
+        vec![job_list::arguments(request.owner.user(), &separator)]
+    }
+
+    fn list_cost(&self, _: &ListRequest) -> u32 {
+        job_list::REQUESTS
+    }
+
+    fn cancel_cost(&self) -> RequestCost {
+        RequestCost { per_call: job_list::REQUESTS, per_job: 1 }
     }
 
     fn parse_job_list(&self, reply: &Reply) -> Result<JobList, ClusterError> {

@@ -1,6 +1,6 @@
 //! Writes to and reads from the pipes of a local shell.
 
-use std::io;
+use std::{future::ready, io};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -61,5 +61,8 @@ pub(super) fn stream_output(
     let input_errors = stream::once(write_input).filter_map(keep_error);
     let exit_errors = stream::once(check_exit).filter_map(keep_error);
     let output = stream::iter(stdout).flat_map(|stdout| ReaderStream::with_capacity(stdout, CHUNK_SIZE));
-    stream::select(input_errors, output).chain(exit_errors).boxed()
+
+    // The end of the output is marked, because the input of a shell that has died may never end.
+    let merged = stream::select(input_errors.map(Some), output.map(Some).chain(stream::iter([None])));
+    merged.take_while(|item| ready(item.is_some())).filter_map(ready).chain(exit_errors).boxed()
 }

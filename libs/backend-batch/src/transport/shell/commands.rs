@@ -1,9 +1,14 @@
 //! Maps each operation to the shell function that carries it out, and to that function's arguments.
 
+use std::collections::BTreeSet;
+
+use tolvo_model::AttemptName;
+
 use super::login::Environment;
 use crate::{
     transport::{
-        interface::{FileSelection, LogPosition, SearchRoot},
+        file_channel::{LogPosition, Scan},
+        interface::{FileSelection, SearchRoot},
         operation::{NativeJobRef, Operation},
     },
     wrapper::MODULE_COMMAND_FUNCTION,
@@ -47,7 +52,6 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
         }
         Operation::QueryScheduler(query) => followed_by(argv(["scheduler_query", query.name]), &query.format),
         Operation::ListJobs { arguments } => followed_by(argv(["scheduler_list"]), arguments),
-        Operation::ReadAttemptFiles(attempts) => followed_by(argv(["read_attempt_files"]), attempts),
         Operation::CreateAttemptDirectories { attempts, expires_at } => {
             let mut command =
                 argv(["create_attempt_directories", &expires_at.as_second().to_string(), wrapper]);
@@ -96,7 +100,6 @@ pub(super) fn environment_for(operation: &Operation) -> Environment {
         Operation::CurrentTime
         | Operation::UserId(_)
         | Operation::ListGroups(_)
-        | Operation::ReadAttemptFiles(_)
         | Operation::HasBundle(_)
         | Operation::FindPort { .. }
         | Operation::CheckWorkDirectory(_) => Environment::Plain,
@@ -109,6 +112,35 @@ pub(super) fn uses_work_directory_functions(operation: &Operation) -> bool {
         operation,
         Operation::CheckWorkDirectory(_) | Operation::Clean { .. } | Operation::RemoveWorkDirectory(_)
     )
+}
+
+/// Returns the command that must come before `operations`, if any of them cancels a job.
+pub(super) fn before_cancels(operations: &[Operation]) -> Option<Argv> {
+    let mut attempts = Vec::new();
+    for operation in operations {
+        if let Operation::Cancel(job) | Operation::Withdraw(job) = operation {
+            attempts.push(&job.attempt);
+        }
+    }
+    (!attempts.is_empty()).then(|| followed_by(argv(["prepare_cancels"]), attempts))
+}
+
+/// Returns the commands that make a shell which watches the attempts `from` watch the attempts `to`.
+pub(super) fn for_watch_changes(from: &BTreeSet<AttemptName>, to: &BTreeSet<AttemptName>) -> Vec<Argv> {
+    let commands = [
+        followed_by(argv(["unwatch_attempts"]), from.difference(to)),
+        followed_by(argv(["watch_attempts"]), to.difference(from)),
+    ];
+    commands.into_iter().filter(|command| command.len() > 1).collect()
+}
+
+pub(super) fn for_scan(scan: &Scan) -> Argv {
+    match scan {
+        Scan::Starts => argv(["scan_for_starts"]),
+        Scan::Statuses => argv(["scan_statuses"]),
+        Scan::AllSizes => argv(["scan_sizes"]),
+        Scan::Sizes(attempts) => followed_by(argv(["scan_sizes"]), attempts),
+    }
 }
 
 pub(super) fn for_log_positions(positions: &[LogPosition], max_bytes: u64) -> Argv {

@@ -7,6 +7,7 @@
 #   scheduler_query QUERY ARGUMENT...   prints one part of the cluster's inventory
 #   scheduler_submit NAME OPTION...     submits the wrapper `NAME/job`, and prints the scheduler's reply
 #   scheduler_list ARGUMENT...          prints the status of Tolvo's jobs
+#   scheduler_prepare_cancels           sets variables that spare each of the call's cancels a query of its own
 #   scheduler_cancel NAME [ID]          cancels every native job of the attempt
 #   scheduler_remove_files NAME         removes the files that the scheduler's own functions made for the attempt
 #   scheduler_list_software SECONDS SCRIPT
@@ -181,12 +182,21 @@ read_attempt_files() {
 # Takes the claim unless a job already has it, so that no further copy can start. Fails if nobody then holds the claim.
 block_start() {
     [[ -d $1 ]] || mkdir -m 700 -- "$1"
-    ln -s stopped "$1/claim" 2>/dev/null
+    [[ -L $1/claim ]] || ln -s stopped "$1/claim" 2>/dev/null
     if [[ ! -L $1/claim ]]; then
         echo "the claim in $root/$1 cannot be taken" >&2
         return 1
     fi
 }
+
+# prepare_cancels NAME...
+# Runs once, before all of a call's cancels and withdrawals. It prints nothing, because each of those reports what fails.
+prepare_cancels() {
+    local name
+    enter_root || return
+    for name; do block_start "$name"; done
+    scheduler_prepare_cancels
+} >/dev/null 2>&1
 
 # cancel_attempt NAME [ID]
 # The claim is taken first, because a cancel races with the start of a job that is still pending. The job is cancelled

@@ -15,7 +15,7 @@ pub(crate) const MAX_STDERR_BYTES: u64 = 1 << 20;
 
 /// Starts bash processes on a login host, and gives them their script on standard input.
 #[async_trait]
-pub(crate) trait Shell: Send + Sync {
+pub(crate) trait Shell: Send + Sync + 'static {
     /// Tests that the gateway can log in as `account`, without running anything.
     async fn check_login(&self, account: Account<'_>) -> Result<(), ClusterError>;
 
@@ -23,7 +23,18 @@ pub(crate) trait Shell: Send + Sync {
     async fn run(&self, account: Account<'_>, script: &str) -> Result<Output, ClusterError>;
 
     /// Feeds `input` to a shell, and streams what it prints. The reader of the stream must set a timeout.
-    async fn stream(&self, account: Account<'_>, input: ByteStream) -> Result<ByteStream, ClusterError>;
+    async fn stream(
+        &self,
+        account: Account<'_>,
+        purpose: StreamPurpose,
+        input: ByteStream,
+    ) -> Result<ByteStream, ClusterError>;
+
+    /// Precedes each further request to a shell that [`Shell::stream`] has started. Fails if the account hangs.
+    async fn begin_request(&self, account: Account<'_>) -> Result<(), ClusterError>;
+
+    /// Records that such a request has taken longer than [`CALL_TIMEOUT`], and returns the error for it.
+    async fn record_timeout(&self, account: Account<'_>) -> ClusterError;
 
     /// Opens a TCP connection from the machine on which the shell runs.
     async fn connect(
@@ -40,6 +51,13 @@ pub(crate) trait Shell: Send + Sync {
     fn unresponsive_accounts(&self) -> UnresponsiveAccounts;
 
     fn ssh_metrics(&self) -> Option<&dyn SshMetrics>;
+}
+
+/// What a shell with a streamed input is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StreamPurpose {
+    Transfer,
+    FileChannel,
 }
 
 /// Everything that a shell printed.

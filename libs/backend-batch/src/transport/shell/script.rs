@@ -1,15 +1,30 @@
 //! Builds the script for one round trip to a login host, and splits its output into replies.
 
 use memchr::memmem;
+use tolvo_backend::{ClusterError, ClusterErrorKind};
 
 use crate::{transport::reply::Reply, wrapper::quote};
 
 /// The first line of every script. If `~/.bashrc` has replaced the shell that sshd started with zsh, it starts bash.
 const ENSURE_BASH: &str = "[ -n \"$BASH_VERSION\" ] || exec bash\n";
 
-/// Drops the lines of `source` that are comments. Functions are sent with every call, several times a second.
+/// Drops the lines of `source` that are comments. Functions are sent with every call.
 pub(super) fn without_comments(source: &str) -> String {
     source.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect()
+}
+
+/// Returns the line of bash that runs a command.
+pub(super) fn command_line<W: AsRef<str>>(words: impl IntoIterator<Item = W>) -> String {
+    let mut line = String::new();
+    for word in words {
+        line.push_str(&quote(word.as_ref()));
+        line.push(' ');
+    }
+    line + "\n"
+}
+
+pub(super) fn incomplete_reply() -> ClusterError {
+    ClusterError::new(ClusterErrorKind::InvalidReply, "the shell ended before its reply was complete")
 }
 
 /// A bash script that defines functions and then calls them. Values enter it only as quoted words.
@@ -40,11 +55,7 @@ impl Script {
 
     /// Adds a command whose output is not framed, unless the command frames it itself.
     pub(super) fn add_command<W: AsRef<str>>(&mut self, words: impl IntoIterator<Item = W>) {
-        for word in words {
-            self.body.push_str(&quote(word.as_ref()));
-            self.body.push(' ');
-        }
-        self.body.push('\n');
+        self.body.push_str(&command_line(words));
     }
 
     /// Adds a command whose output and exit code come back as one reply.
@@ -67,6 +78,11 @@ impl Script {
     /// The script is one block, so bash runs none of it if it was cut short on the way.
     fn block(&self) -> String {
         format!("{{\n{}echo; echo {} end\nexit 0\n}}", self.body, self.marker)
+    }
+
+    /// Returns the text with which the script's output ends, and with which `serve_requests` ends each answer.
+    pub(super) fn terminator(&self) -> String {
+        format!("\n{} end\n", self.marker)
     }
 
     /// Returns the replies in `output`, or `None` if the script did not reach its end.

@@ -106,6 +106,7 @@ clean_attempt() {
 
     # After several submissions, a copy may still be in the queue. A job that was abandoned may still be running.
     if (($2 != 1)) || [[ $last_status == start* ]]; then
+        echo cancelling
         scheduler_cancel "$1" || return
     fi
     # The wrapper runs nothing without this file, so from here on no late copy or requeue can start the command.

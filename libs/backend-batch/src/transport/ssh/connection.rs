@@ -14,10 +14,12 @@ use tolvo_model::names::UnixUser;
 
 use super::{
     control_master::ControlMaster,
+    denials::Denials,
     error::{CallError, Target, has_hung_in_authentication},
     hang::{HangState, HungStep},
     login_files::{CONNECT_TIMEOUT, LoginFiles, SOCKET_DIRECTORY},
     message::Signal,
+    penalty::{HostPenalty, LoginOrder},
     remote_shell::RemoteShell,
     settings::SshSettings,
 };
@@ -25,15 +27,15 @@ use crate::transport::interface::Account;
 
 /// By default sshd allows ten channels on one connection, and frees a channel only a moment after it has closed.
 const MAX_CHANNELS: usize = 8;
-/// Transfers last long, so they must leave some channels for polls.
+/// Transfers last long, so they must leave room for the file channel and for commands.
 const MAX_TRANSFERS: usize = 5;
 const LOGIN_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_mul(2);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 /// An idle connection closes after this time. The limit also ends the connections of a gateway that was killed.
 const IDLE_TIMEOUT_SECONDS: NonZeroUsize = NonZeroUsize::new(120).unwrap();
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// Login hosts ban an address that keeps offering a wrong key.
-const RETRY_DELAY_AFTER_DENIAL: Duration = Duration::from_secs(30);
+/// The longest time for which a login waits behind those of other accounts.
+const MAX_WAIT_FOR_LOGIN: Duration = Duration::from_secs(60);
 
 pub(super) struct AccountConnection {
     settings: Arc<SshSettings>,
@@ -48,6 +50,9 @@ pub(super) struct AccountConnection {
     state: tokio::sync::Mutex<State>,
     /// When the connection was last used, or `None` if the last login failed.
     last_used: Mutex<Option<Instant>>,
+    penalty: Arc<HostPenalty>,
+    /// The denied accounts of the whole cluster.
+    denials: Arc<Mutex<Denials>>,
 }
 
 enum State {
@@ -63,9 +68,11 @@ impl State {
 }
 
 impl AccountConnection {
-    pub(super) fn new(settings: Arc<SshSettings>, user: UnixUser) -> Self {
+    pub(super) fn new(settings: Arc<SshSettings>, user: UnixUser, denials: Arc<Mutex<Denials>>) -> Self {
         Self {
             target: Target::new(&user, &settings.host),
+            penalty: HostPenalty::of(&settings),
+            denials,
             settings,
             user,
             hang: HangState::default(),
@@ -80,6 +87,11 @@ impl AccountConnection {
     pub(super) fn is_open(&self) -> bool {
         let last_used = *self.last_used.lock();
         last_used.is_some_and(|time| time.elapsed().as_secs() < IDLE_TIMEOUT_SECONDS.get() as u64)
+    }
+
+    /// Records a request on a channel that was opened earlier.
+    pub(super) fn record_use(&self) {
+        *self.last_used.lock() = Some(Instant::now());
     }
 
     pub(super) fn is_polling_account(&self) -> bool {
@@ -131,6 +143,14 @@ impl AccountConnection {
         }
     }
 
+    /// Makes the next call log in again, unless the last login has failed.
+    pub(super) async fn discard_current(&self) {
+        let mut state = self.state.lock().await;
+        if matches!(&*state, State::Open(_)) {
+            *state = State::Closed;
+        }
+    }
+
     /// Makes the next call log in again, instead of sharing the result of a login that has just hung.
     pub(super) async fn forget_hung_login(&self) {
         let mut state = self.state.lock().await;
@@ -147,27 +167,49 @@ impl AccountConnection {
             State::Closed | State::Open(_) | State::Failed { .. } => {}
         }
 
-        let error = match timeout(LOGIN_TIMEOUT, self.log_in()).await {
-            Ok(Ok(session)) => {
+        // The whole cluster waits for the polling account.
+        let order = if self.is_polling_account() { LoginOrder::First } else { LoginOrder::InTurn };
+        if let State::Failed { error, .. } = &*state
+            && error.is_denial()
+            && !self.denials.lock().may_try(&self.user, order, Instant::now())
+        {
+            return Err(error.clone());
+        }
+
+        let error = match self.log_in_when_admitted(order).await {
+            Ok(session) => {
                 let master = Arc::new(ControlMaster::new(session));
                 *state = State::Open(master.clone());
                 return Ok(master);
             }
-            Ok(Err(error)) => error,
-            Err(_) => CallError::Hung(HungStep::Login),
+            Err(error) => error,
+        };
+        if let CallError::Failed(error) = &error
+            && !state.has_failed_with(error)
+        {
+            tracing::warn!(error = error.detail(), "the gateway cannot log in to a login host");
+        }
+        *state = State::Failed { error: error.clone(), retry_at: Instant::now() + RETRY_DELAY };
+        Err(error)
+    }
+
+    async fn log_in_when_admitted(&self, order: LoginOrder) -> Result<Session, CallError> {
+        let Ok(permit) = timeout(MAX_WAIT_FOR_LOGIN, self.penalty.admit(order)).await else {
+            let message = "the gateway is waiting for other logins to the login host, so that its address is not refused";
+            return Err(ClusterError::new(ClusterErrorKind::NotReady, message).into());
         };
 
-        let mut delay = RETRY_DELAY;
-        if let CallError::Failed(error) = &error {
-            if !state.has_failed_with(error) {
-                tracing::warn!(error = error.detail(), "the gateway cannot log in to a login host");
+        let result =
+            timeout(LOGIN_TIMEOUT, self.log_in()).await.unwrap_or(Err(CallError::Hung(HungStep::Login)));
+        match &result {
+            Ok(_) => self.denials.lock().record_success(&self.user),
+            Err(error) if error.is_denial() => {
+                permit.record_denial();
+                self.denials.lock().record_denial(&self.user, Instant::now());
             }
-            if error.kind() == ClusterErrorKind::Authentication {
-                delay = RETRY_DELAY_AFTER_DENIAL;
-            }
+            Err(_) => {}
         }
-        *state = State::Failed { error: error.clone(), retry_at: Instant::now() + delay };
-        Err(error)
+        result
     }
 
     async fn log_in(&self) -> Result<Session, CallError> {

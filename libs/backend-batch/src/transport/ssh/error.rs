@@ -19,6 +19,13 @@ pub(super) enum CallError {
     Failed(ClusterError),
 }
 
+impl CallError {
+    /// Whether the login host has refused the gateway's key.
+    pub(super) fn is_denial(&self) -> bool {
+        matches!(self, Self::Failed(error) if error.kind() == ClusterErrorKind::Authentication)
+    }
+}
+
 impl From<ClusterError> for CallError {
     fn from(error: ClusterError) -> Self {
         Self::Failed(error)

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::Semaphore,
+    sync::{Mutex, Semaphore},
     time::{sleep, timeout},
 };
 
@@ -15,6 +15,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const LOGIN_GRACE_TIME: Duration = Duration::from_secs(120);
 /// The most of those places that the probes of all accounts occupy together.
 const MAX_HUNG_LOGINS: usize = 3;
+/// sshd counts a penalty of 10 seconds against the gateway's address for each such login, so they must not coincide.
+const TIME_BETWEEN_HUNG_LOGINS: Duration = Duration::from_secs(12);
 /// If a probe's shell cannot be killed, the next probe waits up to this long for it to end by itself.
 const MAX_WAIT_FOR_EXIT: Duration = Duration::from_secs(600);
 
@@ -23,12 +25,14 @@ pub(super) struct Prober {
     script: String,
     /// Only accounts that hang while they log in wait for these permits.
     hung_logins: Semaphore,
+    /// Such an account holds this lock during the pause before its probe.
+    pause: Mutex<()>,
 }
 
 impl Prober {
     /// `script` must use everything that can make an account's calls hang.
     pub(super) fn new(script: String) -> Self {
-        Self { script, hung_logins: Semaphore::new(MAX_HUNG_LOGINS) }
+        Self { script, hung_logins: Semaphore::new(MAX_HUNG_LOGINS), pause: Mutex::default() }
     }
 
     /// Probes an account that has hung in `step` until it no longer hangs, and then lets its calls through again.
@@ -37,6 +41,10 @@ impl Prober {
         let is_rationed = |step| step == HungStep::Login && !connection.is_polling_account();
         loop {
             let _permit = if is_rationed(step) { Some(self.hung_logins.acquire().await) } else { None };
+            if is_rationed(step) && self.hung_logins.available_permits() + 1 < MAX_HUNG_LOGINS {
+                let _pause = self.pause.lock().await;
+                sleep(TIME_BETWEEN_HUNG_LOGINS).await;
+            }
 
             // Any other failure is quick, so the account's own calls can find it and report it.
             let Err(CallError::Hung(hung_step)) = self.probe(&connection).await else { break };

@@ -28,7 +28,11 @@ fn the_servers_features_are_detected() {
         ("openpbs", "history-off-qstat-Bf", false, false),
     ] {
         let features = discover(dialect, server, json!({})).unwrap().features;
-        assert_eq!(features, SiteFeatures { hides_jobs, keeps_history }, "{dialect} {server}");
+        assert_eq!(
+            features,
+            SiteFeatures { hides_jobs, keeps_history, throttles_accounts: false },
+            "{dialect} {server}"
+        );
     }
     assert!(discover("openpbs", "server-down-pbsnodes", json!({})).is_err());
 }

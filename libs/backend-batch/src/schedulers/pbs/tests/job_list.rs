@@ -2,16 +2,16 @@
 
 use serde_json::json;
 use tolvo_model::{
-    Cause, Timestamp, WaitReason,
-    observation::SubmitOutcome,
-    record::Progress,
-    transition::{Decision, Fact},
+    Cause, WaitReason,
+    record::{Attempt, AttemptPhase},
 };
 
 use super::*;
 use crate::{
     attempt_files::AttemptDirectories,
-    scheduler::{EndReason, JobList, JobState, NativeJob, SiteFeatures},
+    scheduler::{EndReason, JobList, JobState, ListRequest, NativeJob, SiteFeatures},
+    testing::{attempt_in_phase, recorded_attempt},
+    transport::{Account, Reply},
 };
 
 fn job_list(dialect: &str, transcript: &str) -> Result<JobList, ClusterError> {
@@ -201,20 +201,47 @@ fn an_unusual_environment_neither_forges_a_state_nor_hides_the_next_job() {
 #[test]
 fn a_poll_names_only_our_jobs_and_asks_for_history_only_where_it_is_kept() {
     let launch = launch(pools("openpbs", json!({})), json!({}));
-    let mut submitted = Progress::accepted();
-    for decision in [Decision::Assign(Box::new(launch.assignment)), Decision::BeginAttempt(launch.name)] {
-        submitted = submitted.apply(&submitted.tasks[0].change(decision), Timestamp::UNIX_EPOCH).unwrap();
-    }
-    let without_id = &submitted.tasks[0].attempts[0];
-
-    let acceptance =
-        without_id.change(Fact::Submitted(SubmitOutcome::Accepted { native_id: "21.head".into() }));
-    let accepted = submitted.apply(&acceptance, Timestamp::UNIX_EPOCH).unwrap();
-    let with_id = &accepted.tasks[0].attempts[0];
+    let without_id = recorded_attempt(&launch.name, &launch.assignment);
+    let with_id = Attempt { native_id: Some("21.head".into()), ..without_id.clone() };
+    let owner = Account::of(&without_id.assignment.access);
+    let request = ListRequest { owner, in_full: vec![&without_id, &with_id], quiet: Vec::new() };
 
     for (keeps_history, history_flag) in [(true, "-x"), (false, "")] {
-        let features = SiteFeatures { hides_jobs: false, keeps_history };
-        let arguments = Pbs::default().list_arguments(&[without_id, with_id], features);
+        let features = SiteFeatures { keeps_history, ..SiteFeatures::CONSERVATIVE };
+        let arguments = Pbs::default().list_arguments(&request, features);
         assert_eq!(arguments, [[history_flag, "alice/tolvo-a", "21.head"]]);
     }
+}
+
+/// The two commands are stand-ins that record their calls. The server has 999 of the 1,000 jobs in the state `R`.
+#[test]
+fn a_thousand_quiet_jobs_cost_one_request_and_only_one_that_has_changed_is_listed() {
+    let first = Attempt { native_state: Some("R".into()), ..attempt_in_phase(AttemptPhase::Running) };
+    let attempts: Vec<Attempt> = (1..=1000)
+        .map(|number| Attempt { native_id: Some(format!("{number}.head")), ..first.clone() })
+        .collect();
+    let owner = Account::of(&first.assignment.access);
+    let request = ListRequest { owner, in_full: Vec::new(), quiet: attempts.iter().collect() };
+    assert_eq!(Pbs::default().list_cost(&request), 1);
+
+    let commands = r#"
+        exec 3>&2
+        qselect() { echo "qselect $*" >&3; seq -f %g.head.example.org 999; }
+        qstat() { echo "qstat $*" >&3; }
+        scheduler_list "$@""#;
+    let script = [Pbs::default().scripts().login_host, commands].concat();
+    let arguments = Pbs::default().list_arguments(&request, SiteFeatures::CONSERVATIVE).remove(0);
+    let output =
+        std::process::Command::new("bash").args(["-c", &script, "bash"]).args(arguments).output().unwrap();
+
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), "qselect -u alice -s R\nqstat -f 1000.head\n");
+    let list = Pbs::default().parse_job_list(&Reply { stdout: output.stdout, ..Reply::default() }).unwrap();
+    assert_eq!(list.unchanged_ids.len(), 999);
+}
+
+#[test]
+fn a_job_cannot_claim_that_another_is_unchanged() {
+    let listing = replay("torque", "qstat-f-running").text().into_owned() + "\nUnchanged: 9.head\n";
+    let list = Pbs::default().parse_job_list(&Reply { stdout: listing.into(), ..Reply::default() }).unwrap();
+    assert_eq!(list.unchanged_ids, Vec::<String>::new());
 }

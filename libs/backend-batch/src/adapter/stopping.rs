@@ -1,0 +1,123 @@
+//! Cancels, withdraws and cleans up attempts, within the budget of requests to the scheduler.
+
+use futures::future::join_all;
+use tolvo_backend::{CleanupOutcome, ClusterError};
+use tolvo_model::{cleanup::PendingCleanup, observation::WithdrawOutcome, record::Attempt};
+
+use super::{
+    batching::{MAX_OPERATIONS_PER_CALL, UNLIMITED, in_batches_by_account},
+    cluster::BatchCluster,
+    request_budget::Purpose,
+};
+use crate::transport::{Account, NativeJobRef, Operation, Reply};
+
+impl BatchCluster {
+    pub(super) async fn cancel_attempts(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
+        let results = self.stop_each(attempts, Operation::Cancel).await;
+        results.into_iter().map(|result| result.map(drop)).collect()
+    }
+
+    pub(super) async fn withdraw_attempts(
+        &self,
+        attempts: &[&Attempt],
+    ) -> Vec<Result<WithdrawOutcome, ClusterError>> {
+        let results = self.stop_each(attempts, Operation::Withdraw).await;
+        results.into_iter().map(|result| result.map(parse_withdraw_reply)).collect()
+    }
+
+    pub(super) async fn clean_attempts(
+        &self,
+        cleanups: &[&PendingCleanup],
+    ) -> Vec<Result<CleanupOutcome, ClusterError>> {
+        let cleanups = cleanups.iter().map(|cleanup| (Account::of(&cleanup.access), *cleanup)).collect();
+        in_batches_by_account(cleanups, UNLIMITED, |account, batch| self.clean_in_account(account, batch))
+            .await
+    }
+
+    async fn stop_each(
+        &self,
+        attempts: &[&Attempt],
+        operation: fn(NativeJobRef) -> Operation,
+    ) -> Vec<Result<Reply, ClusterError>> {
+        let mut operations = Vec::new();
+        for attempt in attempts {
+            operations.push((Account::of(&attempt.assignment.access), operation(NativeJobRef::of(attempt))));
+        }
+        in_batches_by_account(operations, UNLIMITED, |account, batch| self.stop_in_account(account, batch))
+            .await
+    }
+
+    /// The account queues for one turn at a time, so its many cancels do not delay those of another account.
+    async fn stop_in_account(
+        &self,
+        account: Account<'_>,
+        mut operations: Vec<Operation>,
+    ) -> Vec<Result<Reply, ClusterError>> {
+        let cost = self.scheduler.cancel_cost();
+        let max_jobs_at_once = self.site_features().max_jobs_at_once();
+
+        let mut results = Vec::new();
+        while !operations.is_empty() {
+            if let Err(error) = self.transport.check_login(account).await {
+                results.extend(vec![Err(error); operations.len()]);
+                break;
+            }
+            let wanted = operations.len().min(max_jobs_at_once);
+            let mut allowed = self.budget.take_up_to(Purpose::Cancel, cost, wanted).await;
+
+            let mut calls = Vec::new();
+            while allowed > 0 {
+                if !calls.is_empty() {
+                    self.budget.charge(cost.per_call);
+                }
+                let size = allowed.min(MAX_OPERATIONS_PER_CALL);
+                calls.push(self.run_batch(account, operations.drain(..size).collect()));
+                allowed -= size;
+            }
+            results.extend(join_all(calls).await.into_iter().flatten());
+        }
+        results
+    }
+
+    /// Only the login host can tell whether a cleanup must cancel a job, so each batch pays afterwards, and the next one
+    /// waits until that is paid off.
+    async fn clean_in_account(
+        &self,
+        account: Account<'_>,
+        cleanups: Vec<&PendingCleanup>,
+    ) -> Vec<Result<CleanupOutcome, ClusterError>> {
+        let mut outcomes = Vec::new();
+        for batch in cleanups.chunks(MAX_OPERATIONS_PER_CALL) {
+            let mut operations = Vec::new();
+            for cleanup in batch {
+                operations
+                    .push(Operation::Clean { attempt: cleanup.name.clone(), submissions: cleanup.sends });
+            }
+
+            self.budget.take(Purpose::Cancel, 0).await;
+            for result in self.run_batch(account, operations).await {
+                if result.as_ref().is_ok_and(|reply| reply.stdout.starts_with(b"cancelling\n")) {
+                    self.budget.charge(self.scheduler.cancel_cost().of(1));
+                }
+                outcomes.push(result.map(parse_clean_reply));
+            }
+        }
+        outcomes
+    }
+}
+
+fn parse_withdraw_reply(reply: Reply) -> WithdrawOutcome {
+    if reply.stdout.ends_with(b"withdrawn\n") {
+        WithdrawOutcome::NeverStarted
+    } else {
+        WithdrawOutcome::Started
+    }
+}
+
+fn parse_clean_reply(reply: Reply) -> CleanupOutcome {
+    if reply.stdout.ends_with(b"kept\n") {
+        CleanupOutcome::FilesRemain
+    } else {
+        CleanupOutcome::NothingRemains
+    }
+}
