@@ -30,7 +30,8 @@ pub(crate) trait Scheduler: Send + Sync {
     /// The queries from which the inventory is built.
     fn inventory_queries(&self) -> Vec<SchedulerQuery>;
 
-    /// A small query that succeeds only if the scheduler answers.
+    /// A small query that succeeds only if the scheduler answers. If it is one of the inventory's queries about the
+    /// configuration, a changed reply leads to a new inventory.
     fn health_query(&self) -> SchedulerQuery;
 
     /// Parses the replies to [`Scheduler::inventory_queries`], which are in the same order.

@@ -55,6 +55,9 @@ pub trait MeteredScheduler: Send + Sync {
     /// The least time from the last inventory until the next, judging by what the last one has cost.
     fn pause_after_inventory(&self) -> Duration;
 
+    /// Whether a health check has found the scheduler configured differently than the last inventory did.
+    fn has_configuration_changed(&self) -> bool;
+
     /// Tests that the scheduler answers, unless it has done so within `max_age`. Returns `previous` with its load as it
     /// was, and with whatever is cheap to learn brought up to date.
     async fn check_health(

@@ -15,6 +15,8 @@ use crate::{
 
 /// Listing modules is slow, and they seldom change.
 const SOFTWARE_CACHE_TTL: Duration = Duration::from_secs(600);
+/// A listing of jobs shows that the scheduler answers, but only the health query shows a change to its configuration.
+const MAX_SKIPPED_HEALTH_QUERIES: u32 = 5;
 
 impl BatchCluster {
     /// Asks for the load, and for the configuration unless that was read recently.
@@ -34,15 +36,16 @@ impl BatchCluster {
 
     /// Sends the scheduler one small query, unless it has answered the polling account within `max_age`.
     pub(super) async fn require_recent_answer(&self, max_age: Duration) -> Result<(), ClusterError> {
-        if self.answered_at.lock().is_some_and(|time| time.elapsed() < max_age) {
+        let has_answered = self.answered_at.lock().is_some_and(|time| time.elapsed() < max_age);
+        let max_configuration_age = max_age.saturating_mul(MAX_SKIPPED_HEALTH_QUERIES);
+        if has_answered && self.kept_replies.lock().was_compared_within(max_configuration_age) {
             return Ok(());
         }
         let query = self.scheduler.health_query();
         self.wait_for_turn(Account::Gateway, query.requests).await?;
-        self.transport
-            .run_one(Account::Gateway, Operation::QueryScheduler(query))
-            .await?
-            .require_success()?;
+        let reply =
+            self.transport.run_one(Account::Gateway, Operation::QueryScheduler(query.clone())).await?;
+        self.kept_replies.lock().compare(&query, reply.require_success()?);
         *self.answered_at.lock() = Some(Instant::now());
         Ok(())
     }

@@ -22,11 +22,33 @@ pub(super) struct KeptReplies {
     configuration_read_at: Option<Instant>,
     /// The least time from the last inventory until the next.
     pause: Duration,
+    /// When a health check last compared its reply with the kept one.
+    compared_at: Option<Instant>,
+    has_configuration_changed: bool,
 }
 
 impl KeptReplies {
     pub(super) fn pause(&self) -> Duration {
         self.pause
+    }
+
+    pub(super) fn has_configuration_changed(&self) -> bool {
+        self.has_configuration_changed
+    }
+
+    /// Returns whether any of the configuration has been read within `max_age`.
+    pub(super) fn was_compared_within(&self, max_age: Duration) -> bool {
+        self.compared_at.max(self.configuration_read_at).is_some_and(|time| time.elapsed() < max_age)
+    }
+
+    /// Records the reply to a health check. If it shows a new configuration, the next inventory asks for all of that.
+    pub(super) fn compare(&mut self, query: &SchedulerQuery, reply: &Reply) {
+        self.compared_at = Some(Instant::now());
+        let kept = self.configuration.get(query.name).filter(|_| query.part == InventoryPart::Configuration);
+        if kept.is_some_and(|kept| kept.stdout != reply.stdout) {
+            self.has_configuration_changed = true;
+            self.configuration_read_at = None;
+        }
     }
 
     /// Returns, for each of `queries`, the reply that need not be asked for again.
@@ -49,6 +71,7 @@ impl KeptReplies {
         for (query, reply) in asked.iter().filter(|(query, _)| query.part == InventoryPart::Configuration) {
             self.configuration.insert(query.name, Reply::clone(reply));
             self.configuration_read_at = Some(Instant::now());
+            self.has_configuration_changed = false;
         }
     }
 
@@ -80,6 +103,20 @@ mod tests {
 
         kept.configuration_read_at = Some(Instant::now() - INTERVAL * 4);
         assert_eq!(kept.usable(&queries, INTERVAL), [None, None]);
+    }
+
+    #[test]
+    fn a_health_check_that_finds_another_configuration_has_it_read_again() {
+        let queries = [SchedulerQuery::new("partitions")];
+        let first = reply(0, "PartitionName=cpu", "");
+        let mut kept = KeptReplies::default();
+        kept.record(&[(&queries[0], &first)], Duration::ZERO);
+        kept.compare(&queries[0], &first);
+        assert!(!kept.has_configuration_changed());
+
+        kept.compare(&queries[0], &reply(0, "PartitionName=gpu", ""));
+        assert!(kept.has_configuration_changed());
+        assert_eq!(kept.usable(&queries, INTERVAL), [None]);
     }
 
     #[test]

@@ -28,6 +28,10 @@ impl MeteredScheduler for BatchCluster {
         self.kept_replies.lock().pause()
     }
 
+    fn has_configuration_changed(&self) -> bool {
+        self.kept_replies.lock().has_configuration_changed()
+    }
+
     async fn check_health(
         &self,
         grants: &[RunAs],

@@ -41,8 +41,12 @@ impl Leader<'_> {
         }
     }
 
-    /// Returns whether a job is being placed, or waits for room in the cluster.
+    /// Returns whether a job is being placed, or waits for room in the cluster, or the site has changed.
     pub(super) fn is_inventory_wanted(&self) -> bool {
+        let metered = self.backend.capabilities().metered_scheduler;
+        if metered.is_some_and(|metered| metered.has_configuration_changed()) {
+            return true;
+        }
         let requested_at = self.inventory_triggers.borrow().requested_at;
         if requested_at.is_some_and(|time| time.elapsed() < INVENTORY_REQUEST_LIFETIME) {
             return true;

@@ -78,8 +78,9 @@ impl Scheduler for Pbs {
         ]
     }
 
+    /// The server's record counts its jobs, so a change to it says nothing about the configuration.
     fn health_query(&self) -> SchedulerQuery {
-        SchedulerQuery::new("server")
+        SchedulerQuery::new("server").of_load()
     }
 
     fn parse_inventory(&self, replies: &[Reply]) -> Result<Discovery, ClusterError> {
