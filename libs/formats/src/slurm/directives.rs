@@ -10,6 +10,7 @@ use crate::{
     script::{self, Directive},
 };
 
+const MAX_PLUGIN_OPTIONS: usize = 100;
 const STRAY_EQUALS_SIGN: &str = "has a stray `=`; write `--option=value` with no spaces, or `-o value`";
 
 /// An option as it appears in a script. It is displayed as its long name, such as `--time`.
@@ -68,10 +69,18 @@ impl SyntaxError {
 
 pub(super) fn read(text: &str, parsed: &mut ParsedJob) -> ScriptOptions {
     let mut options = ScriptOptions::new();
+    let mut plugin_options = 0;
     for Directive { line, words } in script::read_directives(text, ClusterKind::Slurm, parsed) {
         let mut words = words.into_iter().peekable();
         while let Some(word) = words.next() {
             if let Some((name, attached)) = plugin_option(&word) {
+                plugin_options += 1;
+                if plugin_options > MAX_PLUGIN_OPTIONS {
+                    let message =
+                        format!("the script is over the limit of {MAX_PLUGIN_OPTIONS} options of plugins");
+                    parsed.error(line, "", message);
+                    return options;
+                }
                 // Only the plugin knows whether its option takes a value, but nothing else could follow without a dash.
                 let value =
                     attached.map(String::from).or_else(|| words.next_if(|next| !next.starts_with('-')));

@@ -43,7 +43,8 @@ fn each_yaml_limit_has_its_own_error() {
 
 #[test]
 fn errors_and_warnings_are_bounded_in_number_and_length() {
-    assert_eq!(errors(&sbatch(&["--frob"; 60].join("\n"))).len(), 50);
+    assert_eq!(errors(&sbatch(&["--qoss"; 60].join("\n"))).len(), 50);
+    assert_messages(&errors(&sbatch(&"--own ".repeat(101))), &["over the limit of 100 options of plugins"]);
     let many = warnings(&format!("#SBATCH -c1\ntrue\n{}", "#SBATCH -c2\n".repeat(150)));
     assert_eq!((many.len(), &*many[100]), (101, "there are over 100 warnings; the rest are not listed"));
     let long = &errors(&sbatch(&"é".repeat(1000)))[0];

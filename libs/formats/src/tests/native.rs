@@ -90,7 +90,7 @@ fn an_own_account_permits_only_what_tolvo_can_count() {
         ("--gres=nvme:20", Some("gres")),
         ("--exclusive=topo", None),
         ("--gres=nvme:1,shard:2", None),
-        ("--gres=GPU:1", None),
+        ("--gres=amdGPU:1", None),
         ("--hold", None),
         ("--uenv=a", None),
     ] {

@@ -18,6 +18,9 @@ use crate::{
     validation::{FieldError, ParseError},
 };
 
+/// Routing searches the ranges of a list once for each number of nodes that it tries.
+const MAX_RANGES: usize = 100;
+
 /// The numbers of nodes that a script accepts. The notation is Slurm's, as in `4`, `2-8`, `2-8:2` or `1,2,4-6`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeCounts(Vec<CountRange>);
@@ -54,6 +57,7 @@ impl FromStr for NodeCounts {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let ranges: Option<Vec<CountRange>> = text.split(',').map(parse_range).collect();
+        let ranges = ranges.filter(|ranges| ranges.len() <= MAX_RANGES);
         ranges.map(Self).ok_or_else(|| ParseError::new(format!("`{text}` is not a number of nodes")))
     }
 }
