@@ -136,8 +136,7 @@ async fn a_pbs_script_may_use_the_sites_own_resources_and_starts_in_its_director
         let _gateway = site.start().await;
         let api = site.api("ada");
 
-        let script =
-            "#PBS -l ncpus=1,walltime=5:00 -d /usr\n#PBS -l filesystems=home:work\n#PBS -l wd\npwd\n";
+        let script = "#PBS -l ncpus=1,walltime=5:00 -d /usr -j oe -o /dev/null\n#PBS -l filesystems=home:work\n#PBS -l wd\npwd\n";
         let id = api.submit_file(script).await;
         let arguments = login.submit_arguments(&until_native_id(&api, &id).await);
         assert!(
