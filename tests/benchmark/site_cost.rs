@@ -24,7 +24,7 @@ const BUDGET: f64 = 120.0;
 const LARGE_BUDGET: &str = "scheduler_requests_per_minute = 100000";
 
 fn small_job(script: &str) -> Value {
-    let resources = json!({"cpus": 1, "memory": "64Mi", "time": "2h"});
+    let resources = json!({"cpus_per_task": 1, "memory": "64Mi", "time": "2h"});
     merged(&shell(script), &json!({"resources": resources, "placement": {"pools": ["many"]}}))
 }
 
