@@ -1,7 +1,8 @@
 //! Starts the `large` test bed behind a login host of its own, and measures what a gateway costs both.
 
 use std::{
-    fs,
+    fs::{self, File},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -23,6 +24,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/beds/large.sh");
 const CONTROLLER_PORT: u16 = 16981;
 const SLURMRESTD_URL: &str = "http://127.0.0.1:16986/slurm/v0.0.38";
 const OTHER_USER: &str = "bob160";
+const SILENT_PIPE: &str = "silent-pipe";
 /// The costs of a job's start are over after this long.
 const SETTLING_TIME: Duration = Duration::from_secs(70);
 const MEASURING_TIME: Duration = Duration::from_secs(120);
@@ -34,6 +36,7 @@ pub struct LargeSite {
     /// The bytes that the controller has sent to the login host.
     controller_bytes: Arc<AtomicU64>,
     _relay: JoinSet<()>,
+    _silent_pipe: File,
     _stop: StopBed,
 }
 
@@ -72,7 +75,16 @@ impl LargeSite {
         let roles: Vec<String> = (0..accounts).map(|number| format!("u{number}")).collect();
         let all_roles: Vec<&str> = roles.iter().map(String::as_str).chain(["poller"]).collect();
         let host = LoginHost::start_with_slurm_conf(BED, "cost", &all_roles, "", &slurm_conf).await;
-        Self { host, roles, controller_bytes, _relay: relay, _stop: stop }
+
+        let pipe = bed(BED).join(SILENT_PIPE);
+        admin(&format!("mkfifo -m 666 {}", pipe.display())).await;
+        let silent_pipe = File::options().read(true).write(true).open(pipe).unwrap();
+        Self { host, roles, controller_bytes, _relay: relay, _silent_pipe: silent_pipe, _stop: stop }
+    }
+
+    /// Returns a named pipe to which nothing is written, and which closes when this value is dropped.
+    pub fn silent_pipe(&self) -> PathBuf {
+        bed(BED).join(SILENT_PIPE)
     }
 
     /// Returns the cluster's section of a configuration.
@@ -98,7 +110,7 @@ impl LargeSite {
     }
 
     /// Returns the directory that jobs have as the volume `pipes`.
-    pub async fn volume(&self) -> std::path::PathBuf {
+    pub async fn volume(&self) -> PathBuf {
         let volume = bed(BED).join("pipes");
         admin(&format!("install -d -m 777 {}", volume.display())).await;
         volume
@@ -146,9 +158,14 @@ impl LargeSite {
 
 impl Drop for StopBed {
     fn drop(&mut self) {
-        // Cancelling by partition takes one request, and the test bed's own way takes one for each job.
+        // Cancelling thousands of jobs would take Slurm many minutes. The quiet jobs end by themselves, and the other
+        // user's are discarded with the controller.
         let stop = format!(
-            "scancel --partition=many; scancel --user={OTHER_USER}; {SCRIPT} down {}",
+            "for _ in {{1..150}}; do [[ $(squeue -h -p many) ]] || break; sleep 2; done
+             scancel --quiet --state=running
+             for _ in {{1..15}}; do [[ $(squeue -h -t running,completing) ]] || break; sleep 2; done
+             kill -KILL $(cut -d' ' -f1 {0}/run/slurmctld.pid); sleep 1
+             {SCRIPT} down {0}; rm -rf {0}/state",
             bed(BED).display()
         );
         let mut bash = std::process::Command::new("bash");

@@ -28,8 +28,9 @@ fn small_job(script: &str) -> Value {
     merged(&shell(script), &json!({"resources": resources, "placement": {"pools": ["many"]}}))
 }
 
-fn quiet_job() -> Value {
-    small_job("exec sleep 7000")
+/// Returns a job that prints nothing, and ends when `site` is dropped or the benchmark is interrupted.
+fn quiet_job(site: &LargeSite) -> Value {
+    small_job(&format!("exec cat {}", site.silent_pipe().display()))
 }
 
 fn record_cost(
@@ -47,8 +48,10 @@ fn record_cost(
     report.record("The same: bytes a minute from the controller", " MB", cost.megabytes, at_most(5.0));
 }
 
-async fn restart_with_default_budget(gateway: Gateway) -> Gateway {
+async fn restart_with_default_budget(gateway: Gateway, large: &LargeSite) -> Gateway {
     let site = gateway.stop().await;
+    // A connection that ended during the measurement would take its CPU time out of the total.
+    eventually(async || ok_if(large.host.processes().len(), |count| *count == 1)).await;
     site.edit(LARGE_BUDGET, "");
     Gateway::start(site).await
 }
@@ -66,7 +69,7 @@ pub async fn one_job(report: &mut Report) {
     let gateway = Gateway::start(large.site("")).await;
     record_cost(report, "No job", &large.cost().await, 4.0, None);
 
-    let id = gateway.api.submit(&quiet_job()).await;
+    let id = gateway.api.submit(&quiet_job(&large)).await;
     gateway.api.wait_for_state(&id, "running").await;
     record_cost(report, "One quiet job", &large.settled_cost().await, 12.0, Some(0.5));
 
@@ -119,11 +122,11 @@ pub async fn many_jobs(report: &mut Report) {
     const JOBS: usize = 1000;
     let large = LargeSite::start(1, "").await;
     let gateway = Gateway::start(large.site(LARGE_BUDGET)).await;
-    gateway.submit_many(JOBS, |_| quiet_job()).await;
+    gateway.submit_many(JOBS, |_| quiet_job(&large)).await;
     wait_for_running_jobs(JOBS).await;
     gateway.wait_until_no_jobs("state=queued&state=pending").await;
 
-    let gateway = restart_with_default_budget(gateway).await;
+    let gateway = restart_with_default_budget(gateway, &large).await;
     record_cost(report, "1,000 quiet jobs", &large.settled_cost().await, 12.0, None);
     assert_eq!(gateway.api.items("jobs?limit=1000&state=running").await.len(), JOBS);
     gateway.stop().await;
@@ -165,13 +168,14 @@ pub async fn many_accounts(report: &mut Report) {
     let volume = large.volume().await;
     let gateway = Gateway::start(large.site(LARGE_BUDGET)).await;
     for project in &large.roles {
-        let job = gateway.api.post(&format!("/v1/projects/{project}/jobs"), &quiet_job()).await.expect(201);
+        let job =
+            gateway.api.post(&format!("/v1/projects/{project}/jobs"), &quiet_job(&large)).await.expect(201);
         gateway.watch(project, job, |job| job["native_id"].is_string()).await;
     }
     wait_for_running_jobs(ACCOUNTS).await;
     sleep(Duration::from_secs(10)).await;
 
-    let gateway = restart_with_default_budget(gateway).await;
+    let gateway = restart_with_default_budget(gateway, &large).await;
     let cost = large.settled_cost().await;
     // A window can include one listing more than the rate gives.
     report.record("200 accounts: RPCs a minute", "", cost.requests, Some(Target::AtMost(BUDGET + 1.5)));

@@ -10,8 +10,11 @@ use std::{
 
 use tempfile::TempDir;
 
-const FUNCTIONS: &str =
-    concat!(include_str!("../../transport/shell/operations.sh"), include_str!("login_host.sh"));
+const FUNCTIONS: &str = concat!(
+    include_str!("../../transport/shell/job_directory.sh"),
+    include_str!("../../transport/shell/operations.sh"),
+    include_str!("login_host.sh")
+);
 
 /// Records its start, and runs until the test removes its `task` file or its whole directory.
 const STAND_IN_WRAPPER: &str = r#"
