@@ -5,6 +5,9 @@
 
 export TOLVO_TEST_BEDS=${TOLVO_TEST_BEDS:-/tmp/tolvo-beds}
 kubernetes_release=1.34.3
+# The test beds with a newer Slurm that `install_newer_slurm` has installed, and those that it could not.
+newer_slurm_beds=()
+unavailable_slurm_beds=()
 
 # Marks the Debian packages that the test beds require.
 need_what_the_beds_need() {
@@ -60,6 +63,20 @@ install_the_beds_programs() {
     # This Python was installed as a dependency of JupyterLab.
     [[ -d $python ]] || "$TOLVO_TEST_BEDS/software/tools/bin/python" -m venv "$python"
     "$python/bin/pip" install --quiet --no-compile --requirement tests/python/requirements.txt
+}
+
+# Downloads the newer releases of Slurm, and tests that each starts. They come from suites of Debian that
+# change without notice, so the caller decides whether a release that is gone or broken is an error.
+install_newer_slurm() {
+    local bed
+    for bed in slurm-24-11 slurm-26-05; do
+        if "tests/beds/$bed.sh" install "$TOLVO_TEST_BEDS/$bed" && beds up "$bed"; then
+            newer_slurm_beds+=("$bed")
+        else
+            unavailable_slurm_beds+=("$bed")
+        fi
+        beds down "$bed" || true
+    done
 }
 
 # beds up|down BED...: starts or stops each test bed, and fails if any of them failed.

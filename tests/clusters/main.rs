@@ -45,6 +45,7 @@ mod slurm_bed;
 mod slurm_load;
 mod slurm_outages;
 mod slurm_shapes;
+mod slurm_releases;
 mod slurm_waiting;
 mod storage_quotas;
 mod stored_sample;

@@ -3,13 +3,10 @@
 use std::{fs, path::PathBuf};
 
 use serde_json::{Value, json};
-use tokio::{
-    process::Command,
-    sync::{RwLock, RwLockReadGuard, RwLockWriteGuard},
-};
-use tolvo_tests::{Api, Site, conformance::Target, eventually, ok_if};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tolvo_tests::{Api, Site, SlurmBed, conformance::Target, eventually, ok_if};
 
-use crate::{bed, output_of};
+use crate::bed;
 
 pub const SSH_PORT: u16 = 16820;
 pub const GRANT: &str = "dgx = { users = { ada = 'alice0', mel = 'bob0' } }";
@@ -68,11 +65,7 @@ pub fn site() -> Site {
 
 /// Runs a Slurm command as the cluster's administrator.
 pub async fn admin(command: &str) -> String {
-    output_of(
-        Command::new("bash").args(["-ec", command]).env("SLURM_CONF", bed("slurm").join("etc/slurm.conf")),
-        "",
-    )
-    .await
+    SlurmBed::MAIN.admin(command).await
 }
 
 /// Waits until the job has been submitted to its scheduler, and returns the scheduler's id for it.
@@ -86,24 +79,14 @@ pub async fn until_forgotten(job_id: &str) {
     eventually(async || ok_if(admin("squeue -h -t all -o %j").await, |names| !names.contains(job_id))).await;
 }
 
-/// Lists the directories of the job's attempts in the home of `alice0`.
+/// Lists the directories of the job's attempts.
 pub fn attempt_directories(job_id: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(bed("slurm").join("home/alice0/.tolvo/jobs")).into_iter().flatten();
-    entries
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.to_str().unwrap().contains(job_id))
-        .collect()
+    SlurmBed::MAIN.attempt_directories(job_id)
 }
 
-/// Counts the Slurm jobs that were submitted for a Tolvo job, both in the queue and in the completion
-/// log.
+/// Counts the Slurm jobs that were submitted for a Tolvo job.
 pub async fn count_native_jobs(job_id: &str) -> usize {
-    let log = bed("slurm").join("log/jobs.log");
-    let list_jobs = format!("squeue -h -t all -o 'JobId=%i %j'; cat {}", log.display());
-    let count =
-        admin(&format!("{{ {list_jobs}; }} | grep -a tolvo-{job_id} | cut -d' ' -f1 | sort -u | wc -l"))
-            .await;
-    count.parse().unwrap()
+    SlurmBed::MAIN.count_native_jobs(job_id).await
 }
 
 pub struct Slurm {

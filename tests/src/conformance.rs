@@ -46,11 +46,15 @@ pub trait Target {
     }
 }
 
-/// Defines one test for each conformance case. `$target` is evaluated once per test, and may use `.await`.
+/// Defines one test for each conformance case. `$target` is evaluated once per test, and may use `.await`. An
+/// attribute after it, such as `#[ignore]`, is put on every test.
 #[macro_export]
 macro_rules! conformance_tests {
     ($target:expr) => {
-        $crate::conformance_tests!($target;
+        $crate::conformance_tests!($target, #[cfg(test)]);
+    };
+    ($target:expr, #[$attribute:meta]) => {
+        $crate::conformance_tests!($target, #[$attribute];
             // Cases in lifecycle.rs
             successful_job_reports_its_details,
             nonzero_exit_fails_the_job,
@@ -90,11 +94,12 @@ macro_rules! conformance_tests {
             truncated_archive_is_collected_again
         );
     };
-    ($target:expr; $($case:ident),+) => {
+    ($target:expr, #[$attribute:meta]; $($case:ident),+) => {
         mod conformance {
             use super::*;
             $(
                 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                #[$attribute]
                 async fn $case() {
                     $crate::conformance::$case(&$target).await;
                 }

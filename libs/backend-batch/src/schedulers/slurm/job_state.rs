@@ -113,7 +113,7 @@ pub(super) fn parse_notice(notice: &str) -> Option<EndReason> {
         Some(EndReason::node_failure())
     } else if notice.contains("preemption") {
         Some(EndReason::preempted())
-    } else if notice.contains("cancelled") && !notice.contains("requeue") {
+    } else if notice.contains("cancelled") && !contains_any(&notice, &["requeue", "task failure"]) {
         Some(EndReason::Cancelled)
     } else {
         None
@@ -130,6 +130,18 @@ mod tests {
         for state in ["COMPLETING", "SUSPENDED", "STAGE_OUT", "SOMETHING_NEW"] {
             assert_eq!(parse_state(state, "None", 0), JobState::Undecided);
         }
+    }
+
+    #[test]
+    fn the_notices_of_newer_releases_are_understood() {
+        let parse = |cause: &str| {
+            let time = "2026-12-31T12:10:53";
+            parse_notice(&format!("[{time}.253] error: *** JOB 7 ON dgx CANCELLED AT {time} DUE {cause} ***"))
+        };
+        assert_eq!(parse("TO TIME LIMIT"), Some(EndReason::time_limit()));
+        assert_eq!(parse("to SIGNAL Terminated"), Some(EndReason::Cancelled));
+        // Nobody has cancelled this job, so its exit code says how it ended.
+        assert_eq!(parse("TO TASK FAILURE"), None);
     }
 
     #[test]
