@@ -108,7 +108,8 @@ async fn planned_node_is_up_and_reserved(release: Release) {
     let _gateway = site.start().await;
     let cluster = site.api("ada").wait_for_health(bed.name, "healthy").await;
     bed.admin("scancel --name=planned").await;
-    let pool = |name: &str| cluster["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap();
+    let pool =
+        |name: &str| cluster["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap();
     assert_eq!(pool("prod40")["nodes_up"], 1, "{cluster:#}");
     assert_eq!(pool("prod40")["waiting_jobs"], 1, "{cluster:#}");
     assert_eq!(pool("prod10")["set_aside_devices"], pool("prod10")["free_devices"], "{cluster:#}");

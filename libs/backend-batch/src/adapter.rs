@@ -21,6 +21,7 @@ mod stopping;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod watched_attempts;
 
 pub use cluster::BatchCluster;

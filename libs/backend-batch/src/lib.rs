@@ -16,6 +16,7 @@ mod job_dir;
 mod job_options;
 mod logs;
 mod open_file_limit;
+mod programs;
 mod refusal;
 mod scheduler;
 mod schedulers;

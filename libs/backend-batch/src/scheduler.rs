@@ -11,6 +11,7 @@ use tolvo_model::{
     observation::SubmitOutcome,
     pool::Pool,
     record::Attempt,
+    site_options::SiteOptions,
 };
 
 use crate::{
@@ -26,6 +27,11 @@ pub(crate) trait Scheduler: Send + Sync {
 
     /// The programs that an account needs in order to run jobs.
     fn required_programs(&self) -> &'static [&'static str];
+
+    /// The programs that the polling account needs.
+    fn inventory_programs(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     /// The queries from which the inventory is built.
     fn inventory_queries(&self) -> Vec<SchedulerQuery>;
@@ -53,6 +59,11 @@ pub(crate) trait Scheduler: Send + Sync {
 
     /// If the message of a passing refusal names a limit on one user's jobs, returns which jobs count towards it.
     fn user_limit(&self, refusal: &str) -> Option<UserLimit>;
+
+    /// The site options that may overcome the `refusal` of a job in `pool` that had the options `sent`.
+    fn additions_to_try(&self, _sent: &[String], _pool: &Pool, _refusal: &str) -> Vec<SiteOptions> {
+        Vec::new()
+    }
 
     /// The arguments for each of the calls of `scheduler_list` that together answer `request`. The lists must include
     /// the ended jobs that the scheduler still remembers.

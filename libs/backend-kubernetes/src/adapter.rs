@@ -165,6 +165,7 @@ impl Backend for KubernetesCluster {
         Capabilities {
             access_check: Some(self),
             directory_holds: Some(self),
+            job_trials: None,
             metered_scheduler: None,
             orphan_sweep: Some(self),
             port_forwarding: Some(self),

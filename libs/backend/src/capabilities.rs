@@ -8,7 +8,7 @@ use tolvo_model::{
     AttemptName, JobSpec, PortName, Timestamp, cluster::Inventory, identity::RunAs, record::Attempt,
 };
 
-use crate::{Check, ClusterError, Tunnel};
+use crate::{Check, ClusterError, JobTrials, Tunnel};
 
 /// The optional features of one adapter. A field is `None` if the adapter does not have that feature.
 ///
@@ -17,6 +17,7 @@ use crate::{Check, ClusterError, Tunnel};
 pub struct Capabilities<'a> {
     pub access_check: Option<&'a dyn AccessCheck>,
     pub directory_holds: Option<&'a dyn DirectoryHolds>,
+    pub job_trials: Option<&'a dyn JobTrials>,
     pub metered_scheduler: Option<&'a dyn MeteredScheduler>,
     pub orphan_sweep: Option<&'a dyn OrphanSweep>,
     pub port_forwarding: Option<&'a dyn PortForwarding>,

@@ -16,6 +16,7 @@ mod launch;
 mod logs;
 mod pool_settings;
 mod schedule;
+mod trial;
 mod tunnel;
 
 pub use async_trait::async_trait;
@@ -32,4 +33,5 @@ pub use launch::Launch;
 pub use logs::{LogRead, LogRequest};
 pub use pool_settings::{AcceleratorSettings, PoolSettings};
 pub use schedule::{ChangeSignal, FollowedLogs, PollSchedule, Signalled};
+pub use trial::{JobTrials, ScratchSpace, TrialOutcome};
 pub use tunnel::{Connection, GuardedConnection, Tunnel};

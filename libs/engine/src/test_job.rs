@@ -88,11 +88,13 @@ impl TestJob {
     }
 
     /// Describes how a job that the cluster took has fared. `subject` names the job.
-    fn report(&self, subject: &str) -> Check {
+    fn report(&self, subject: &str, job_dir_remedy: Option<&str>) -> Check {
         if let Some(failure) = self.task().and_then(|task| task.ending()?.failure()) {
             return Check::failed(
                 format_args!("{subject} failed: {}", failure.message),
-                "its node must share `job_dir` with the login host, or be able to pull the image",
+                job_dir_remedy.unwrap_or(
+                    "its node must share `job_dir` with the login host, or be able to pull the image",
+                ),
             );
         }
         let state = self.progress.state();
@@ -113,7 +115,13 @@ impl TestJob {
 }
 
 /// Runs `job` and reports the result. Whatever the result is, the job is then stopped and cleaned up.
-pub async fn run_test_job(backend: &dyn Backend, job: Submission, assignment: Assignment) -> Check {
+/// `job_dir_remedy` replaces the general advice for a job that fails.
+pub async fn run_test_job(
+    backend: &dyn Backend,
+    job: Submission,
+    assignment: Assignment,
+    job_dir_remedy: Option<&str>,
+) -> Check {
     let subject = format!("a job of {} in the pool {}", job.project, assignment.pool);
     let launch = Launch::outline(AttemptName::new(&job.id, 0, rand::random()), job, 0, 1, assignment);
     let mut test_job = TestJob { progress: Progress::accepted() };
@@ -125,7 +133,7 @@ pub async fn run_test_job(backend: &dyn Backend, job: Submission, assignment: As
     test_job.clean_up(backend).await;
 
     match submitted {
-        Ok(()) => test_job.report(&subject),
+        Ok(()) => test_job.report(&subject, job_dir_remedy),
         Err(reason) => {
             Check::failed(format_args!("{subject} was not taken: {reason}"), "correct the grant or the pool")
         }

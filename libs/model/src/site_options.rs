@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::Options;
+use crate::spec::{OptionValue, Options};
 
 /// The `options` and `omit` keys of a cluster, a pool or a grant, or the result of combining them.
 ///
@@ -25,6 +25,16 @@ impl SiteOptions {
         Self { options: options.clone(), omit: omit.iter().cloned().collect() }
     }
 
+    /// Sets one option, and nothing else.
+    pub fn setting(name: &str, value: impl Into<OptionValue>) -> Self {
+        Self { options: [(name.to_owned(), value.into())].into(), ..Self::default() }
+    }
+
+    /// Omits one option, and nothing else.
+    pub fn omitting(name: &str) -> Self {
+        Self { omit: [name.to_owned()].into(), ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.options.is_empty() && self.omit.is_empty()
     }
@@ -39,5 +49,12 @@ impl SiteOptions {
         self.omit.retain(|name| !specific.options.contains_key(name));
         self.options.extend(specific.options.clone());
         self.omit.extend(specific.omit.iter().cloned());
+    }
+
+    /// Returns a copy to which [`Self::override_with`] has applied `specific`.
+    pub fn overlaid_with(&self, specific: &Self) -> Self {
+        let mut combined = self.clone();
+        combined.override_with(specific);
+        combined
     }
 }

@@ -3,7 +3,11 @@
 //! The checks take no lease and change no job, so they are safe to run while a gateway is running.
 
 mod clusters;
+mod option_search;
+mod proposals;
+mod submitters;
 mod test_jobs;
+mod trials;
 
 use futures::future::join_all;
 use tolvo_auth::{Issuer, IssuerSettings, SigningKey};
@@ -13,7 +17,12 @@ use tolvo_files::FileStore;
 use tolvo_model::{GatewayId, IssuerName};
 use tolvo_store::{Error as StoreError, Store};
 
-pub use self::{clusters::discover_pools, test_jobs::TestJobs};
+pub use self::{
+    clusters::{Discovery, discover},
+    proposals::{Proposal, ProposedKey},
+    test_jobs::TestJobs,
+    trials::TrialReport,
+};
 use crate::{config::Config, store::OpenStore, tls::Certificate};
 
 /// The results of the checks for one component, such as the store or a cluster.

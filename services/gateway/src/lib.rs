@@ -17,7 +17,7 @@ mod tls;
 mod wiring;
 
 pub use self::{
-    check::{ComponentChecks, TestJobs, discover_pools, run_checks},
+    check::{ComponentChecks, Discovery, Proposal, ProposedKey, TestJobs, TrialReport, discover, run_checks},
     config::{Config, ConfigError, config_schema, job_schema},
     error::StartError,
     gateway::Gateway,

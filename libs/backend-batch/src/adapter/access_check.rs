@@ -9,14 +9,13 @@ use tolvo_model::{Timestamp, identity::RunAs};
 use super::{cluster::BatchCluster, submit::MAX_CLOCK_SKEW};
 use crate::{
     accounts::AccountError,
+    programs,
     time::parse_epoch,
     transport::{Account, Operation, Reply},
 };
 
 /// By default, sshd starts to drop connections when ten of them have not logged in yet.
 const MAX_CONCURRENT_LOGINS: usize = 4;
-/// The programs that an account needs whatever the scheduler is.
-const COMMON_PROGRAMS: [&str; 2] = ["tar", "gzip"];
 /// The file systems that compute nodes are unlikely to share, as `stat` names them.
 const LOCAL_FILE_SYSTEMS: [&str; 6] = ["ext2/ext3", "xfs", "btrfs", "zfs", "tmpfs", "overlayfs"];
 
@@ -31,6 +30,7 @@ impl AccessCheck for BatchCluster {
         if !self.scheduler.kind().descriptor().runs_on_gateway_host() {
             checks.push(Check::passed("the host key is known, and the polling account logs in"));
             checks.push(self.check_clock().await);
+            checks.extend(self.check_polling_programs().await);
         }
 
         let accounts: BTreeSet<Account> = identities.iter().map(Account::of).collect();
@@ -51,6 +51,13 @@ impl BatchCluster {
         }
     }
 
+    /// Reports only a failure, because the inventory shows that the polling account's programs work.
+    async fn check_polling_programs(&self) -> Option<Check> {
+        let needed = [self.scheduler.inventory_programs(), &programs::FOR_EVERY_JOB].concat();
+        let reply = self.transport.run_one(Account::Gateway, Operation::FindMissingPrograms(needed)).await;
+        Some(check_programs("the polling account", &reply.ok()?)).filter(Check::has_failed)
+    }
+
     async fn check_account(&self, account: Account<'_>) -> Vec<Check> {
         if let Err(error) = self.account_guard.check(&*self.transport, account).await {
             return vec![match &error {
@@ -64,8 +71,9 @@ impl BatchCluster {
             }];
         }
 
-        let programs = [self.scheduler.required_programs(), &COMMON_PROGRAMS].concat();
-        let operations = [Operation::FindMissingPrograms(programs), Operation::CheckJobDirectory];
+        let needed =
+            [self.scheduler.required_programs(), &programs::FOR_EVERY_JOB, &programs::FOR_FILES].concat();
+        let operations = [Operation::FindMissingPrograms(needed), Operation::CheckJobDirectory];
         let mut replies = match self.transport.run(account, &operations).await {
             Ok(replies) => replies.into_iter(),
             Err(error) if error.kind() == ClusterErrorKind::Timeout => {
@@ -78,7 +86,7 @@ impl BatchCluster {
         let missing_programs = replies.next().unwrap_or_default();
         let job_directory = replies.next().unwrap_or_default();
 
-        let mut checks = vec![check_programs(account, &missing_programs)];
+        let mut checks = vec![check_programs(account_name(account), &missing_programs)];
         checks.extend(self.check_job_directory(account, &job_directory));
         checks
     }
@@ -113,12 +121,11 @@ fn account_name(account: Account<'_>) -> &str {
     }
 }
 
-fn check_programs(account: Account<'_>, reply: &Reply) -> Check {
-    let name = account_name(account);
+fn check_programs(name: &str, reply: &Reply) -> Check {
     let output = reply.text();
     let missing: Vec<&str> = output.split_whitespace().collect();
     if missing.is_empty() {
-        Check::passed(format!("{name} logs in, and has the scheduler's commands"))
+        Check::passed(format!("{name} logs in, and has the programs that Tolvo uses"))
     } else {
         Check::failed(
             format!("{name} has no {}", missing.join(", ")),

@@ -1,7 +1,7 @@
 //! Implements the calls that every adapter has. The longer ones are in modules of their own.
 
 use tolvo_backend::{
-    Backend, Capabilities, CleanupOutcome, ClusterError, JobFiles, Launch, LogRead, LogRequest,
+    Backend, Capabilities, CleanupOutcome, ClusterError, JobFiles, JobTrials, Launch, LogRead, LogRequest,
     MeteredScheduler, PollSchedule, async_trait,
 };
 use tolvo_model::{
@@ -81,11 +81,12 @@ impl Backend for BatchCluster {
     }
 
     fn capabilities(&self) -> Capabilities<'_> {
-        let is_metered = !self.scheduler.kind().descriptor().runs_on_gateway_host();
+        let is_remote = !self.scheduler.kind().descriptor().runs_on_gateway_host();
         Capabilities {
             access_check: Some(self),
             directory_holds: None,
-            metered_scheduler: is_metered.then_some(self as &dyn MeteredScheduler),
+            job_trials: is_remote.then_some(self as &dyn JobTrials),
+            metered_scheduler: is_remote.then_some(self as &dyn MeteredScheduler),
             orphan_sweep: None,
             port_forwarding: Some(self),
             ssh_metrics: self.transport.ssh_metrics(),

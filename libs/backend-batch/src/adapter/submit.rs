@@ -23,7 +23,7 @@ use crate::{
 /// A login host checks the expiry of a submission by its own clock, which may be this far behind the gateway's.
 pub(super) const MAX_CLOCK_SKEW: Duration = Duration::from_secs(120);
 /// The exit code of `Operation::Submit` when it has not called the scheduler.
-const NOT_SUBMITTED_CODE: i32 = 75;
+pub(super) const NOT_SUBMITTED_CODE: i32 = 75;
 /// The most requests that the query `own-jobs` sends to a scheduler.
 const OWN_JOBS_REQUESTS: u32 = 3;
 
@@ -121,7 +121,7 @@ impl BatchCluster {
 
     /// Returns the positions of the launches that a limit on the user's jobs has refused, although no job counts towards
     /// it. It asks the scheduler at most once.
-    async fn limited_without_jobs(
+    pub(super) async fn limited_without_jobs(
         &self,
         account: Account<'_>,
         launches: &[&Launch],

@@ -16,6 +16,10 @@ pub(crate) enum Operation {
     FindMissingPrograms(Vec<&'static str>),
     /// Tests that the job directory is writable, and replies with the type of its file system.
     CheckJobDirectory,
+    /// Replies with the account's name, and then with its directories on the site's scratch and work file systems.
+    FindScratchDirectories,
+    /// Succeeds if the scheduler would accept a job with these submit options. The job does not run.
+    TryJob { options: Vec<String> },
     /// Replies with the container runtime, conda environments and modules that a job would find.
     DiscoverSoftware,
     /// Asks the scheduler for one part of the inventory.

@@ -1,6 +1,7 @@
 //! `tolvo admin add-cluster`, which discovers a cluster and adds it to the configuration.
 
 mod host_key;
+mod proposals;
 mod run_as;
 mod section;
 
@@ -14,7 +15,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::NamedTempFile;
 use tolvo_backend_kubernetes::KubernetesSettings;
-use tolvo_gateway::{Config, ConfigError, discover_pools};
+use tolvo_gateway::{Config, ConfigError, Discovery, discover};
 use tolvo_model::{ByteSize, ClusterKind, pool::Pool, schedulers::ClusterConnection};
 use toml_edit::DocumentMut;
 
@@ -49,10 +50,15 @@ pub(super) async fn add_cluster(mut args: AddClusterArgs) -> Result<()> {
 
     let mut failures = Vec::new();
     for kind in kinds_to_try(&args) {
-        let text = section::add(original.clone(), kind, &args, run_as.as_ref(), directory)?.to_string();
-        match discover_pools(&load_draft(&text, directory)?, &args.name).await {
-            Ok(pools) => {
+        let mut draft = section::add(original.clone(), kind, &args, run_as.as_ref(), directory)?;
+        match discover(&load_draft(&draft.to_string(), directory)?, &args.name).await {
+            Ok(Discovery { pools, trials }) => {
+                proposals::add(&mut draft, &args.name, &trials)?;
+                let text = draft.to_string();
+                load_draft(&text, directory)?;
+
                 print_pools(&pools)?;
+                proposals::print(&trials);
                 replace_file(&file, &text).with_context(|| format!("cannot write {}", file.display()))?;
                 report_success(kind, &args, run_as.as_ref());
                 return Ok(());

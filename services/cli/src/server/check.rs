@@ -8,6 +8,9 @@ use crate::{
     output::{self, pluralize},
 };
 
+/// A remedy lines up with the message of its check.
+const REMEDY_INDENT: usize = 11;
+
 /// Prints the result of every check, and fails if any check has failed. Advice and warnings are not failures.
 pub(super) async fn check(CheckArgs { run, image, config }: CheckArgs) -> Result<()> {
     let config = Config::load(&config.config)?;
@@ -19,7 +22,8 @@ pub(super) async fn check(CheckArgs { run, image, config }: CheckArgs) -> Result
             failures += u64::from(check.has_failed());
             output::line(format_args!("  {:8} {}", check.result, output::escape_controls(&check.message)))?;
             if let Some(remedy) = &check.remedy {
-                output::text(format_args!("  {:8} -> {remedy}", ""))?;
+                let indent = " ".repeat(REMEDY_INDENT);
+                output::text(format_args!("{indent}-> {}", remedy.replace('\n', &format!("\n{indent} "))))?;
             }
         }
     }

@@ -2,21 +2,41 @@
 
 use std::collections::BTreeSet;
 
-use tolvo_backend::Check;
+use tolvo_backend::{Backend, Check, ScratchSpace};
 use tolvo_model::{
-    ClusterKind, ClusterName, GatewayId, cluster::Inventory, identity::RunAs, policy::IdentityMapping,
-    pool::Pool, validation::nearest,
+    ClusterKind, ClusterName, GatewayId, Timestamp,
+    cluster::{ClusterStatus, ClusterStatuses, Inventory},
+    identity::RunAs,
+    policy::IdentityMapping,
+    pool::Pool,
+    validation::nearest,
 };
 
-use super::test_jobs::TestJobs;
+use super::{
+    proposals::ProposedKey,
+    submitters::{self, Submitter},
+    test_jobs::TestJobs,
+    trials::{TrialReport, Trials},
+};
 use crate::config::Config;
 
-/// Discovers the pools of a configured cluster. The error is the full text for an operator, with hosts and paths.
-pub async fn discover_pools(config: &Config, name: &ClusterName) -> Result<Vec<Pool>, String> {
+/// What `tolvo admin add-cluster` finds out about a cluster.
+pub struct Discovery {
+    pub pools: Vec<Pool>,
+    pub trials: TrialReport,
+}
+
+/// Discovers the pools of a configured cluster, and tries jobs in them. The error is the full text for an operator, with
+/// hosts and paths.
+pub async fn discover(config: &Config, name: &ClusterName) -> Result<Discovery, String> {
     let cluster = config.clusters.get(name).ok_or_else(|| format!("there is no cluster {name}"))?;
     let backend = cluster.build_backend(name, &config.data_dir, &GatewayId::of_nobody());
-    let inventory = backend.inventory(&identities(config, name), None).await;
-    Ok(inventory.map_err(|error| error.detail())?.pools)
+    let mut inventory =
+        backend.inventory(&identities(config, name), None).await.map_err(|error| error.detail())?;
+
+    let mut trials = try_jobs(config, name, &*backend, &mut inventory).await;
+    trials.checks.extend(submitters::check_members(config, name));
+    Ok(Discovery { pools: inventory.pools, trials })
 }
 
 pub(super) async fn check(
@@ -35,8 +55,9 @@ pub(super) async fn check(
         Some(access_check) => access_check.check_access(&identities).await,
         None => Vec::new(),
     };
+    checks.extend(submitters::check_members(config, name));
 
-    let inventory = match backend.inventory(&identities, None).await {
+    let mut inventory = match backend.inventory(&identities, None).await {
         Ok(inventory) => inventory,
         Err(error) => {
             // The access check may have reported the same error already.
@@ -58,12 +79,88 @@ pub(super) async fn check(
     checks.extend(site_advice(&inventory, policy.kind));
     checks.extend(check_granted_pools(config, name, &inventory));
 
-    if let Some(test_jobs) = test_jobs
-        && !checks.iter().any(Check::has_failed)
-    {
-        checks.extend(test_jobs.run(config, name, inventory, &*backend).await);
+    let trials = try_jobs(config, name, &*backend, &mut inventory).await;
+    checks.extend(trials.checks);
+    for (result, proposal) in trials.proposals {
+        let remedy = format!("put this in [clusters.{name}]:{}", proposal.lines());
+        checks.push(Check { result, ..Check::failed(proposal.reason, remedy) });
+    }
+
+    let scratch_remedy = scratch_remedy(name, &*backend, &identities).await;
+    match test_jobs {
+        Some(_) if checks.iter().any(Check::has_failed) => {}
+        Some(test_jobs) => {
+            let statuses = statuses_with(name, &inventory);
+            checks.extend(test_jobs.run(config, name, &statuses, &*backend, scratch_remedy.as_deref()).await);
+        }
+        None => checks.extend(scratch_remedy.map(|remedy| {
+            let message =
+                "`job_dir` is in the homes, and the site has scratch space; --run shows whether jobs need it";
+            Check::advice(message, remedy)
+        })),
     }
     checks
+}
+
+/// Returns the statuses of a gateway that has just seen this one cluster.
+fn statuses_with(name: &ClusterName, inventory: &Inventory) -> ClusterStatuses {
+    let status = ClusterStatus {
+        inventory: Some(inventory.clone()),
+        seen_at: Some(Timestamp::now()),
+        ..ClusterStatus::default()
+    };
+    ClusterStatuses::from([(name.clone(), status)])
+}
+
+/// Runs the trial jobs, if the cluster offers them, and adds what each account may use to `inventory`.
+async fn try_jobs(
+    config: &Config,
+    name: &ClusterName,
+    backend: &dyn Backend,
+    inventory: &mut Inventory,
+) -> TrialReport {
+    let Some(scheduler) = backend.capabilities().job_trials else { return TrialReport::default() };
+    let submitters = Submitter::all(config, name);
+
+    // A site may show an account's limits only to that account, and a backend reads them when it prepares a job.
+    // A batch cluster creates nothing at that step, and the trials report its errors.
+    if !inventory.access.queues.is_empty() {
+        let statuses = statuses_with(name, inventory);
+        for submitter in &submitters {
+            let launch =
+                inventory.pools.iter().find_map(|pool| submitter.launch_in(pool, config, &statuses).ok());
+            if let Some(launch) = launch {
+                _ = backend.prepare(&launch).await;
+            }
+        }
+        let with_limits = backend.inventory(&identities(config, name), Some(&*inventory)).await;
+        if let Ok(with_limits) = with_limits {
+            *inventory = with_limits;
+        }
+    }
+
+    let statuses = statuses_with(name, inventory);
+    Trials { config, cluster: name, statuses: &statuses, pools: &inventory.pools, scheduler }
+        .run(&submitters)
+        .await
+}
+
+/// Says how to move `job_dir` to the site's scratch space, if the site has any and `job_dir` is in the homes.
+async fn scratch_remedy(name: &ClusterName, backend: &dyn Backend, identities: &[RunAs]) -> Option<String> {
+    let condition = "if compute nodes have no homes, or the site wants jobs to run elsewhere";
+    let warning = "Jobs' results stay in `job_dir`, so ask whether the site purges that space";
+    Some(match backend.capabilities().job_trials?.find_scratch_space(identities).await? {
+        ScratchSpace::JobDir(job_dir) => {
+            format!(
+                "{condition}, put this in [clusters.{name}]:\n  {}\n{warning}",
+                ProposedKey::job_dir(&job_dir)
+            )
+        }
+        ScratchSpace::Irregular(example) => format!(
+            "{condition}, set `job_dir`. The accounts have scratch space, such as {example}, but no one pattern fits \
+             all its paths. If the nodes do have the homes, `job_dir` can be a symlink in each.\n{warning}"
+        ),
+    })
 }
 
 /// Every identity under which the configuration runs jobs on the cluster, without duplicates.

@@ -5,7 +5,7 @@ use serde_json::json;
 use tolvo_backend::{Backend, Check};
 use tolvo_model::{
     ClusterName, JobId, JobSpec, Timestamp,
-    cluster::{ClusterStatus, ClusterStatuses, Inventory},
+    cluster::ClusterStatuses,
     identity::Person,
     policy::{Grant, IdentityMapping, Project},
     pool::{ImageSupport, Pool},
@@ -22,19 +22,20 @@ pub struct TestJobs {
 }
 
 impl TestJobs {
-    /// Runs one job for each project that has a grant for `cluster`, all at once.
+    /// Runs one job for each project that has a grant for `cluster`, all at once. `job_dir_remedy` is the advice
+    /// for a job that fails, if a better `job_dir` is known.
     pub(super) async fn run(
         &self,
         config: &Config,
         cluster: &ClusterName,
-        inventory: Inventory,
+        statuses: &ClusterStatuses,
         backend: &dyn Backend,
+        job_dir_remedy: Option<&str>,
     ) -> Vec<Check> {
-        let specs = self.candidate_specs(cluster, &inventory.pools);
+        let inventories = statuses.values().filter_map(|status| status.inventory.as_ref());
+        let specs: Vec<JobSpec> =
+            inventories.flat_map(|inventory| self.candidate_specs(cluster, &inventory.pools)).collect();
         let now = Timestamp::now();
-        let status =
-            ClusterStatus { inventory: Some(inventory), seen_at: Some(now), ..ClusterStatus::default() };
-        let statuses = ClusterStatuses::from([(cluster.clone(), status)]);
 
         let jobs = config.grants_for(cluster).map(async |(name, project, grant)| {
             let Some(owner) = test_user(project, grant) else {
@@ -49,14 +50,15 @@ impl TestJobs {
                 let fits = Router {
                     project,
                     clusters: &config.policy.clusters,
-                    ledger: &Ledger::new(&statuses, now),
+                    ledger: &Ledger::new(statuses, now),
                 }
                 .fits(spec, &owner);
                 match fits.map(|fits| fits.into_iter().next()) {
                     Ok(Some(fit)) => {
                         let job =
                             Submission::outline(JobId::new(now, 0), name.clone(), &owner, spec.clone(), now);
-                        return tolvo_engine::run_test_job(backend, job, fit.assignment).await;
+                        return tolvo_engine::run_test_job(backend, job, fit.assignment, job_dir_remedy)
+                            .await;
                     }
                     Err(NoFit::Never(refusal)) => reason = refusal.message,
                     Ok(None) | Err(NoFit::UnseenClusters(_)) => {}
@@ -70,12 +72,17 @@ impl TestJobs {
         join_all(jobs).await
     }
 
-    /// Returns a test job for each pool, in the order in which to try them: pools without accelerators first,
-    /// and among those the ones with the shortest queue.
+    /// Returns a test job for each pool, in the order in which to try them: opt-in pools last, pools without
+    /// accelerators first, and among those the ones with the shortest queue.
     fn candidate_specs(&self, cluster: &ClusterName, pools: &[Pool]) -> Vec<JobSpec> {
         let mut pools: Vec<&Pool> = pools.iter().filter(|pool| !pool.by_name_only).collect();
         pools.sort_by_key(|pool| {
-            (pool.accelerator.is_some(), pool.load.waiting_jobs.unwrap_or(0), !pool.is_default)
+            (
+                pool.opt_in == Some(true),
+                pool.accelerator.is_some(),
+                pool.load.waiting_jobs.unwrap_or(0),
+                !pool.is_default,
+            )
         });
         pools.into_iter().filter_map(|pool| self.spec_for(cluster, pool)).collect()
     }

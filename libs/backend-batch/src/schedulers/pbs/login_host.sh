@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034 # The shared operations read the two scheduler_ variables.
 # The commands that Tolvo runs on a Torque or OpenPBS login host. The shared operations.sh describes each function.
 
-declare root
+declare root exit_not_submitted
 
 scheduler_notice_pattern='=>> PBS'
 scheduler_kill_message='=>> PBS: job killed'
@@ -28,6 +28,22 @@ scheduler_submit() {
         shell_option=(-S "$root/$1/job")
     fi
     qsub "${@:2}" "${shell_option[@]}" -j oe -o "$root/$1/scheduler.log" "$1/job"
+}
+
+# scheduler_try SCRIPT OPTION...
+# PBS has no dry run, so the job is submitted on hold, which runs the site's hooks, and is then deleted.
+scheduler_try() {
+    local output code
+    output=$(qsub "${@:2}" -h -j oe -o /dev/null "$1")
+    code=$?
+    echo "$output"
+    ((code == 0)) || return "$code"
+
+    # A site's own `qsub` may print other lines before the id.
+    if ! qdel "${output##*$'\n'}"; then
+        echo "the held trial job ${output##*$'\n'} could not be deleted" >&2
+        return "$exit_not_submitted"
+    fi
 }
 
 # scheduler_list HISTORY_FLAG [ID | USER/NAME | USER/STATE/ID]...

@@ -18,12 +18,18 @@ mod submit_reply;
 mod tests;
 #[cfg(test)]
 mod transcript;
+mod trial;
 
 use std::collections::BTreeMap;
 
 use tolvo_backend::{ClusterError, ClusterErrorKind, Launch, PoolSettings};
 use tolvo_model::{
-    ClusterKind, PoolName, access::SiteAccess, names::UnixUser, observation::SubmitOutcome, pool::PbsDialect,
+    ClusterKind, PoolName,
+    access::SiteAccess,
+    names::UnixUser,
+    observation::SubmitOutcome,
+    pool::{PbsDialect, Pool},
+    site_options::SiteOptions,
 };
 
 use self::{pools::Site, records::Record};
@@ -66,6 +72,10 @@ impl Scheduler for Pbs {
 
     fn required_programs(&self) -> &'static [&'static str] {
         &["qsub", "qstat", "qselect", "qdel"]
+    }
+
+    fn inventory_programs(&self) -> &'static [&'static str] {
+        &["pbsnodes", "qselect", "qstat"]
     }
 
     fn inventory_queries(&self) -> Vec<SchedulerQuery> {
@@ -130,6 +140,10 @@ impl Scheduler for Pbs {
 
     fn user_limit(&self, refusal: &str) -> Option<UserLimit> {
         submit_reply::user_limit(refusal)
+    }
+
+    fn additions_to_try(&self, sent: &[String], _: &Pool, refusal: &str) -> Vec<SiteOptions> {
+        trial::additions_to_try(sent, refusal)
     }
 
     fn list_arguments(&self, request: &ListRequest, features: SiteFeatures) -> Vec<Vec<String>> {

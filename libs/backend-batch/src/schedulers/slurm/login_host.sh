@@ -42,6 +42,11 @@ scheduler_submit() {
     exec sbatch "${@:2}" --chdir="$root/$1" --output="${root//%/%%}/$1/scheduler.log" "$1/job"
 }
 
+# scheduler_try SCRIPT OPTION...
+scheduler_try() {
+    sbatch --test-only "${@:2}" --chdir="$root" --output=/dev/null "$1"
+}
+
 # scheduler_list SEPARATOR USER FORMAT
 # The controller filters by one user. Given several users, or a name, it sends every job and leaves that to `squeue`.
 # The separator is printed first, so that the parser needs nothing but the reply.

@@ -17,13 +17,14 @@ mod submit;
 mod submit_reply;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::collections::BTreeMap;
 
 use tolvo_backend::{ClusterError, Launch, PoolSettings};
 use tolvo_model::{
     ClusterKind, PoolName, Timestamp, access::SiteAccess, cluster::Inventory, names::UnixUser,
-    observation::SubmitOutcome,
+    observation::SubmitOutcome, pool::Pool, site_options::SiteOptions,
 };
 
 use self::{config::SlurmConfig, pools::Site};
@@ -63,6 +64,10 @@ impl Scheduler for Slurm {
 
     fn required_programs(&self) -> &'static [&'static str] {
         &["sbatch", "squeue", "scancel"]
+    }
+
+    fn inventory_programs(&self) -> &'static [&'static str] {
+        &["scontrol", "sinfo", "squeue"]
     }
 
     fn inventory_queries(&self) -> Vec<SchedulerQuery> {
@@ -131,6 +136,10 @@ impl Scheduler for Slurm {
 
     fn user_limit(&self, refusal: &str) -> Option<UserLimit> {
         submit_reply::user_limit(refusal)
+    }
+
+    fn additions_to_try(&self, sent: &[String], pool: &Pool, refusal: &str) -> Vec<SiteOptions> {
+        trial::additions_to_try(sent, pool, refusal)
     }
 
     fn list_arguments(&self, request: &ListRequest, _: SiteFeatures) -> Vec<Vec<String>> {

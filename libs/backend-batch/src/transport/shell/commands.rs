@@ -46,6 +46,8 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
         ),
         Operation::FindMissingPrograms(programs) => followed_by(argv(["find_missing_programs"]), programs),
         Operation::CheckJobDirectory => argv(["check_root"]),
+        Operation::FindScratchDirectories => argv(["bash", "-c", include_str!("scratch_directories.sh")]),
+        Operation::TryJob { options } => followed_by(argv(["try_job"]), options),
         Operation::DiscoverSoftware => {
             let script = [MODULE_COMMAND_FUNCTION, include_str!("software.sh")].concat();
             argv(["scheduler_list_software", SOFTWARE_TIMEOUT, &script])
@@ -87,7 +89,10 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
 pub(super) fn environment_for(operation: &Operation) -> Environment {
     match operation {
         // A job gets the environment that it is submitted from.
-        Operation::Submit { .. } | Operation::DiscoverSoftware => Environment::Terminal,
+        Operation::Submit { .. }
+        | Operation::TryJob { .. }
+        | Operation::DiscoverSoftware
+        | Operation::FindScratchDirectories => Environment::Terminal,
         Operation::FindMissingPrograms(_)
         | Operation::CheckJobDirectory
         | Operation::QueryScheduler(_)

@@ -27,7 +27,7 @@ fn number(value: Option<impl Into<i64>>) -> Option<Value> {
 
 /// How a new table is written.
 #[derive(Clone, Copy, PartialEq)]
-enum TableStyle {
+pub(super) enum TableStyle {
     /// Under a `[header]`.
     Header,
     /// As dotted keys in its parent.
@@ -35,7 +35,7 @@ enum TableStyle {
 }
 
 /// Returns the table under `key`, in whichever style the file writes it. A missing one is created in `style`.
-fn child_table<'a>(
+pub(super) fn child_table<'a>(
     parent: &'a mut dyn TableLike,
     key: &str,
     style: TableStyle,
