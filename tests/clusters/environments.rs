@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tolvo_tests::{Api, merged, shell};
 
-use crate::lab_bed::Lab;
+use crate::{lab_bed::Lab, slurm_bed};
 
 /// Runs `script` with `overrides` merged into its spec, asserts that it succeeds, and returns its log.
 async fn run_to_success(api: &Api, script: &str, overrides: Value) -> String {
@@ -111,4 +111,21 @@ async fn apptainer_gets_the_upload_the_volumes_the_variables_and_the_gpu_flag() 
     assert_eq!(api.full_log_text(&id).await, "read-only\nyes $(id), \"job\" 0 $HOME `id`\n");
     let (outputs, _) = api.outputs(&id).await;
     assert_eq!(std::fs::read_to_string(outputs.path().join("out")).unwrap(), "uploaded\nsamples\n");
+}
+
+#[tokio::test]
+async fn a_tool_that_the_polling_account_lacks_is_looked_for_in_the_users_own_account() {
+    let _bed_guard = slurm_bed::share_the_bed().await;
+    let site = slurm_bed::site();
+    site.edit("ada = 'alice0', mel = 'bob0'", "ada = 'lab', mel = 'alice0'");
+    let _gateway = site.start().await;
+    let needs_module = json!({"modules": ["greeting"]});
+
+    let log = run_to_success(&site.api("ada"), "echo $GREETING", needs_module.clone()).await;
+    assert_eq!(log, "hello from 1.2\n");
+
+    let api = site.api("mel");
+    let id = api.submit(&merged(&shell("true"), &needs_module)).await;
+    let failed = api.wait_for_failure(&id, "rejected").await;
+    assert!(failed.to_string().contains("alice0 has no `module` command"), "{failed}");
 }

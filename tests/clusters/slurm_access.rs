@@ -103,3 +103,19 @@ async fn each_user_has_their_own_partitions() {
         guest.post_job(&in_pool(pool, "cpu|gpu")).await.problem(422, "cannot_run");
     }
 }
+
+#[tokio::test]
+async fn limits_that_the_polling_account_can_see_apply_before_the_first_job() {
+    let site = SlurmBed { polling_user: "alice60", ..BED }.site("");
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+
+    let cluster = api.wait_for_health(BED.name, "healthy").await;
+    let compute = cluster["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == "compute").unwrap();
+    assert_eq!(compute["max_time"], "4h");
+
+    // Slurm would accept this job, and keep it waiting for ever.
+    let too_long = json!({"native": {"slurm": {"qos": "short"}}, "resources": {"time": "1h"}});
+    let refusal = api.post_job(&job("true", "cpu", too_long)).await.text();
+    assert!(refusal.contains("the QOS `short` is 10m"), "{refusal}");
+}

@@ -1,7 +1,7 @@
 //! Tests that real Slurm accepts what Tolvo sends to partitions with unusual nodes and limits.
 
 use serde_json::{Value, json};
-use tolvo_tests::{Api, SlurmBed, merged, shell};
+use tolvo_tests::{Api, Site, SlurmBed, merged, shell};
 
 use crate::slurm_bed::until_native_id;
 
@@ -105,4 +105,30 @@ async fn a_default_share_fits_uneven_nodes_and_any_size_fits_nodes_without_confi
 
     let large = api.submit(&in_pool("nomemory", "true", json!({"memory": "64Gi"}))).await;
     assert_eq!(as_queued(&api, &large, &["Partition", "MinMemory"]).await, "nomemory|0");
+}
+
+#[tokio::test]
+async fn a_job_that_slurm_will_never_start_joins_another_queue_although_it_must_wait_there() {
+    // The first pool is declared with a longer time limit than its partition has. The node of the second is down.
+    let site = BED.site("pools.wrong = { queue = 'cpu', max_time = '1d' }\npools.down = { queue = 'disks' }");
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+
+    let id = api.submit(&merged(&shell("true"), &json!({"resources": {"time": "5h"}}))).await;
+    let moved = api.wait_until(&id, |job| job["attempts"][1]["native_id"].is_string()).await;
+    assert_eq!(moved["attempts"][0]["state"], "withdrawn");
+    assert_eq!(as_queued(&api, &id, &["Partition"]).await, "disks");
+}
+
+#[tokio::test]
+async fn the_groups_of_200_accounts_are_read_without_logging_in_as_them() {
+    let others: String = (0..200).map(|number| format!(", user{number} = 'unused{number}'")).collect();
+    let site = Site::new(&BED.section(""), &format!("shapes.users = {{ ada = 'alice80'{others} }}"));
+    let _gateway = site.start().await;
+
+    let cluster = site.api("ada").wait_for_health(BED.name, "healthy").await;
+    assert!(cluster["pools"].as_array().unwrap().iter().any(|pool| pool["name"] == "members"));
+
+    let logins = std::fs::read_to_string(BED.path("log/sshd.log")).unwrap();
+    assert!(logins.contains(BED.polling_user) && !logins.contains("unused"));
 }

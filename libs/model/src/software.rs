@@ -4,8 +4,6 @@ use std::{collections::BTreeSet, ops::Bound};
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::JobSpec;
-
 /// The software found on a batch cluster, in a login shell of the polling account. Other accounts may have more.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Software {
@@ -46,20 +44,6 @@ impl Software {
             .range::<str, _>((Bound::Included(name), Bound::Unbounded))
             .map_while(|module| module.strip_prefix(name))
             .any(|suffix| suffix.is_empty() || suffix.starts_with(['/', '.']))
-    }
-
-    /// Names a tool that the job needs on a batch cluster and that is not here, if there is one.
-    pub fn missing_tool(&self, spec: &JobSpec) -> Option<&'static str> {
-        let can_run_image = self.apptainer || (self.pyxis && spec.pyxis_can_run_image());
-        if spec.image.is_some() && !can_run_image {
-            Some("Apptainer")
-        } else if !spec.modules.is_empty() && self.modules.is_none() {
-            Some("`module` command")
-        } else if spec.conda.is_some() && self.conda.is_none() && spec.modules.is_empty() {
-            Some("conda, mamba or micromamba")
-        } else {
-            None
-        }
     }
 
     /// Forgets the names of the modules and environments, and keeps which tools there are.

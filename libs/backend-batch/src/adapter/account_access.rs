@@ -65,8 +65,8 @@ impl BatchCluster {
         let spec = &launch.job.spec;
         let state = self.access.state.lock();
         let own_tools = state.site.users.get(user).and_then(|facts| facts.software.as_ref());
-        if state.polling_tools.missing_tool(spec).is_some()
-            && let Some(tool) = own_tools.and_then(|tools| tools.value.missing_tool(spec))
+        if spec.missing_tool(&state.polling_tools).is_some()
+            && let Some(tool) = own_tools.and_then(|tools| spec.missing_tool(&tools.value))
         {
             return Err(SubmitError::Refused(format!("the account {user} has no {tool}")));
         }
@@ -110,7 +110,7 @@ impl BatchCluster {
             };
             let is_other_account =
                 site.polling_user.as_ref().is_some_and(|polling_user| polling_user != user);
-            let lacks_tool = is_other_account && polling_tools.missing_tool(&launch.job.spec).is_some();
+            let lacks_tool = is_other_account && launch.job.spec.missing_tool(polling_tools).is_some();
             (wanted, lacks_tool && needs_reading(facts.software.as_ref()))
         };
 

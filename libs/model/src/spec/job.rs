@@ -20,7 +20,7 @@ use crate::{
     hardware::AcceleratorRequest,
     names::{BundleId, PortName, ProfileName, SecretName, VolumeName},
     schedulers::ClusterKind,
-    software::ImageFormat,
+    software::{ImageFormat, Software},
 };
 
 /// A request to run a job. The gateway returns the spec in canonical form, which can be submitted again.
@@ -172,6 +172,20 @@ impl JobSpec {
     pub fn pyxis_can_run_image(&self) -> bool {
         let has_command = self.script.is_some() || !self.command.is_empty();
         has_command && matches!(self.image_format(), Some(ImageFormat::Registry | ImageFormat::Squashfs))
+    }
+
+    /// Names a tool that the job needs on a batch cluster and that `software` lacks, if there is one.
+    pub fn missing_tool(&self, software: &Software) -> Option<&'static str> {
+        let can_run_image = software.apptainer || (software.pyxis && self.pyxis_can_run_image());
+        if self.image.is_some() && !can_run_image {
+            Some("Apptainer")
+        } else if !self.modules.is_empty() && software.modules.is_none() {
+            Some("`module` command")
+        } else if self.conda.is_some() && software.conda.is_none() && self.modules.is_empty() {
+            Some("conda, mamba or micromamba")
+        } else {
+            None
+        }
     }
 
     /// Whether the job has an upload or outputs, so that files are transferred between it and the gateway.

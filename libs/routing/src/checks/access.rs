@@ -73,12 +73,12 @@ pub(super) fn tools<'a>(
     let other_user = run_as
         .and_then(RunAs::unix_user)
         .filter(|user| access.polling_user.as_ref().is_some_and(|polling_user| polling_user != *user));
-    let Some((user, tool)) = other_user.zip(target.software.missing_tool(spec)) else {
+    let Some((user, tool)) = other_user.zip(spec.missing_tool(target.software)) else {
         return (target.software, None);
     };
 
     match access.users.get(user).and_then(|facts| facts.software.as_ref()) {
-        Some(own) if own.value.missing_tool(spec).is_none() || !own.is_outdated(target.now) => {
+        Some(own) if spec.missing_tool(&own.value).is_none() || !own.is_outdated(target.now) => {
             (&own.value, None)
         }
         _ => {
