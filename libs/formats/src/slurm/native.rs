@@ -59,6 +59,9 @@ pub(super) fn value_error(name: &str, value: &OptionValue) -> Option<String> {
         | "threads-per-core" => return script::parse_count(&text).err(),
         "time-min" => return values::time_limit(&text).err(),
         "tmp" => return values::memory(&text).err(),
+        _ if definition.argument == Argument::Optional && !is_switch && text.eq_ignore_ascii_case("true") => {
+            "would be sent with `true` as its value; write `true` without quotes"
+        }
         _ if definition.argument == Argument::Required && is_switch => "needs a value",
         _ if definition.argument == Argument::NoValue && !is_switch => "takes no value; write `true`",
         _ => return None,

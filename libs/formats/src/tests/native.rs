@@ -126,6 +126,7 @@ fn values_that_the_scheduler_would_reject_are_errors() {
         ("slurm", "qos", json!("a".repeat(1024)), json!("a".repeat(1025)), "1 to 1024 bytes"),
         ("slurm", "qos", json!("a b"), json!("a\nb"), "one line"),
         ("slurm", "hold", json!(true), json!("a"), "takes no value"),
+        ("slurm", "exclusive", json!("user"), json!("True"), "without quotes"),
         ("pbs", "own", json!("a:b"), json!("a,b"), "a comma"),
         ("pbs", "stagein", json!("a=b,c"), json!("a,b=c"), "a second attribute"),
         ("pbs", "chunk-own", json!("a"), json!("a:b"), "must not hold"),
