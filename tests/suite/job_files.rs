@@ -179,7 +179,7 @@ async fn a_job_file_can_be_a_request_body_and_its_errors_have_line_numbers() {
 
     let import = async |body: Value| Reply::to(api.request(Method::POST, "imports").json(&body)).await;
     let request = json!({
-        "content": "#PBS -l nodes=2 -V\ntrue",
+        "content": "#PBS -l nodes=2 -z\ntrue",
         "filename": "a.pbs",
         "overrides": {"resources": {"accelerator": "gpu"}},
     });

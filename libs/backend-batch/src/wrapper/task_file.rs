@@ -166,7 +166,9 @@ impl TaskFile {
 /// for that with `qsub -V`, and tools such as conda are often set up only there.
 fn needs_terminal_environment(spec: &JobSpec) -> bool {
     let uses_tools = !spec.modules.is_empty() || spec.conda.is_some() || spec.image.is_some();
-    uses_tools || spec.native.option(ClusterKind::Pbs, "export_all").is_some()
+    let export_option =
+        |kind: ClusterKind| spec.native.option(kind, kind.descriptor().export_environment_option?);
+    uses_tools || ClusterKind::ALL.iter().any(|kind| export_option(*kind).is_some())
 }
 
 /// A volume that is a directory on the cluster's nodes.

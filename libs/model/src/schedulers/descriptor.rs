@@ -41,6 +41,8 @@ pub struct SchedulerDescriptor {
     pub array_variables: &'static [(&'static str, ArrayVariable)],
     /// The native option that lets the scheduler itself restart a job.
     pub requeue_option: Option<&'static str>,
+    /// The native option that passes the submitter's environment on to the job, if the scheduler does not do so anyway.
+    pub export_environment_option: Option<&'static str>,
     /// The native option that names the one node on which a job must run.
     pub single_node_option: Option<&'static str>,
     /// The native switches that say that an amount was requested for each task, CPU or GPU.

@@ -20,6 +20,7 @@ pub(super) const DESCRIPTOR: SchedulerDescriptor = SchedulerDescriptor {
     batch_script: None,
     array_variables: &[],
     requeue_option: None,
+    export_environment_option: None,
     single_node_option: None,
     per_unit_options: &[],
 

@@ -34,6 +34,7 @@ pub(super) const DESCRIPTOR: SchedulerDescriptor = SchedulerDescriptor {
         ("PBS_ARRAY_INDEX", ArrayVariable::TaskIndex),
     ],
     requeue_option: Some("rerunnable"),
+    export_environment_option: Some("export_all"),
     single_node_option: Some("host"),
     per_unit_options: &[],
 

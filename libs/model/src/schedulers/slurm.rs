@@ -38,6 +38,7 @@ pub(super) const DESCRIPTOR: SchedulerDescriptor = SchedulerDescriptor {
         ("SLURM_ARRAY_TASK_STEP", ArrayVariable::IndexStep),
     ],
     requeue_option: Some("requeue"),
+    export_environment_option: None,
     single_node_option: None,
     per_unit_options: &["gpus-per-task", "cpus-per-gpu", "mem-per-cpu", "mem-per-gpu"],
 

@@ -71,11 +71,12 @@ fn pyxis_runs_a_command_in_an_image_from_a_registry_or_a_squashfs_file() {
     let mut world = World::new();
     world.inventory("dgx").software.pyxis = true;
 
-    assert_eq!(world.clusters_for(json!({"image": "torch"})).unwrap(), ["dgx", "eks"]);
-    assert_eq!(world.clusters_for(json!({"image": "torch.sqsh"})).unwrap(), ["dgx"]);
-    assert_eq!(world.clusters_for(json!({"image": "torch", "command": []})).unwrap(), ["eks"]);
+    let command_in = |image| json!({"image": image, "command": ["true"]});
+    assert_eq!(world.clusters_for(command_in("torch")).unwrap(), ["dgx", "eks"]);
+    assert_eq!(world.clusters_for(command_in("torch.sqsh")).unwrap(), ["dgx"]);
+    assert_eq!(world.clusters_for(json!({"image": "torch"})).unwrap(), ["eks"]);
     for image in ["~/torch.sif", "oras://registry/torch"] {
-        let refusal = world.clusters_for(json!({"image": image})).unwrap_err();
+        let refusal = world.clusters_for(command_in(image)).unwrap_err();
         assert!(refusal.contains("has only Pyxis"), "{refusal}");
     }
 }
