@@ -134,17 +134,22 @@ qstat() {
     exit "$status"
 }
 
-# qselect [-x] -u USER (-N NAME | -s STATE)
+# qselect [-x] -u USER (-N NAME | -s STATES)
 qselect() {
-    local wants_history=0 attribute=Job_Name file id
+    local wants_history=0 attribute=Job_Name pattern file id
     [[ $1 != -x ]] || { wants_history=1 && shift; }
     ((history || !wants_history)) || fail 0 "qselect: PBS is not configured to maintain job history"
-    [[ $3 != -s ]] || attribute=job_state
+    pattern=(-F -- "$4")
+    if [[ $3 == -s ]]; then
+        [[ $4 =~ ^[$(by_dialect CEHQRTW BEFHMQRSTUWX)]+$ ]] || fail 2 "qselect: illegal -s value"
+        attribute=job_state
+        pattern=("[$4]")
+    fi
     while read -r file; do
         id=$(basename "${file%/*}")
         if ! is_known "$id" || is_hidden "$id" || [[ $(get_attribute "$id" Job_Owner) != "$2@"* ]]; then continue; fi
         if [[ $dialect == torque ]] || ((wants_history)) || ! is_finished "$id"; then echo "$id"; fi
-    done < <(grep -rlsxF --include="$attribute" -- "$4" "$server/jobs")
+    done < <(grep -rlsx --include="$attribute" "${pattern[@]}" "$server/jobs")
 }
 
 qdel() {

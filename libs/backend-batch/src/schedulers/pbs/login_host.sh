@@ -13,7 +13,8 @@ scheduler_query() {
         server) qstat -Bf ;;
         queues) qstat -Qf ;;
         nodes) pbsnodes -a ;;
-        own-jobs) qselect -u "$(id -un)" ;;
+        # Torque also selects completed jobs, which count against no limit. Its `qselect` refuses OpenPBS's further states.
+        own-jobs) qselect -u "$(id -un)" -s BEHQRSTUW 2>/dev/null || qselect -u "$(id -un)" -s EHQRTW ;;
         *) return 2 ;;
     esac
 }
