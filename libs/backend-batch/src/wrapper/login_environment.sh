@@ -130,7 +130,7 @@ tolvo_import_from_terminal() {
     # A shell that a login script has started saw no terminal, and has skipped files such as ~/.zshrc. It is started again
     # in the same way, but as an interactive shell, and may itself be replaced.
     for _ in 1 2; do
-        [[ ${tolvo_reader##*/} =~ ^(bash|zsh|fish|m?ksh) ]] && ((${#tolvo_reader_entries[@]})) || break
+        [[ ${tolvo_reader##*/} =~ ^(bash|zsh|fish|m?ksh) && ${#tolvo_reader_entries[@]} -gt 0 ]] || break
         tolvo_program=$tolvo_reader
         tolvo_flags=()
         if [[ "$tolvo_reader_arguments " =~ ^-|\ (--login|-[a-z]*l[a-z]*)\  ]]; then tolvo_flags=(-l); fi
