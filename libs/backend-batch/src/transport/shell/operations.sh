@@ -6,7 +6,6 @@
 #
 #   scheduler_query QUERY ARGUMENT...   prints one part of the cluster's inventory
 #   scheduler_submit NAME OPTION...     submits the wrapper `NAME/job`, and prints the scheduler's reply
-#   scheduler_try SCRIPT OPTION...      succeeds if the scheduler would accept the job; `local` does not need this
 #   scheduler_list ARGUMENT...          prints the status of Tolvo's jobs
 #   scheduler_prepare_cancels           sets variables that spare each of the call's cancels a query of its own
 #   scheduler_cancel NAME [ID]          cancels every native job of the attempt
@@ -154,7 +153,8 @@ submit_attempt() {
 }
 
 # try_job OPTION...
-# The script is a file, as it is for a real job, because a site's own submit command may read it.
+# Succeeds if the scheduler would accept the job. It needs `scheduler_try SCRIPT OPTION...`, which only schedulers that
+# are asked for trial jobs define. The script is a file, because a site's own submit command may read it.
 try_job() {
     local script=trial.$BASHPID code
     { enter_root && printf '#!/bin/bash\ntrue\n' >"$script"; } || return "$exit_not_submitted"
