@@ -80,6 +80,25 @@ async fn a_finished_job_has_the_same_state_and_attributes_as_on_a_real_server() 
     }
 }
 
+/// Torque goes on selecting a job that has ended, unless the states are named.
+#[tokio::test]
+async fn the_query_for_a_users_own_jobs_leaves_out_those_that_have_ended() {
+    let functions = include_str!("../../libs/backend-batch/src/schedulers/pbs/login_host.sh");
+    for dialect in ["torque", "openpbs"] {
+        let login = Login::stand_in(dialect);
+        let (_, id, _) = login.run("echo true | qsub -h").await;
+        let is_listed = async || {
+            let (code, jobs, errors) = login.run(&format!("{functions}\nscheduler_query own-jobs")).await;
+            assert_eq!(code, 0, "{dialect}: {errors}");
+            jobs.lines().any(|line| line == id.trim())
+        };
+
+        assert!(is_listed().await, "{dialect}");
+        login.run(&format!("qdel {id}")).await;
+        assert!(!is_listed().await, "{dialect}");
+    }
+}
+
 #[tokio::test]
 async fn the_output_file_appears_only_when_the_job_ends() {
     let login = Login::stand_in("torque");

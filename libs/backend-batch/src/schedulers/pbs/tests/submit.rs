@@ -132,9 +132,14 @@ fn a_captured_reply_of_qsub_is_an_id_a_refusal_or_unknown() {
         let delivery = |name| Pbs::default().parse_submit_reply(&replay(dialect, name));
 
         assert_eq!(delivery("qsub-ok"), SubmitOutcome::Accepted { native_id: id.into() });
-        for name in
-            ["qsub-unknown-queue", "qsub-over-walltime", "qsub-unknown-property", "qsub-unknown-option"]
-        {
+        for name in [
+            "qsub-unknown-queue",
+            "qsub-over-walltime",
+            "qsub-unknown-property",
+            "qsub-unknown-option",
+            "qsub-unknown-resource",
+            "qsub-resource-without-value",
+        ] {
             assert!(
                 matches!(delivery(name), SubmitOutcome::NotTaken(SubmitError::Refused(_))),
                 "{dialect} {name}"
@@ -142,6 +147,22 @@ fn a_captured_reply_of_qsub_is_an_id_a_refusal_or_unknown() {
         }
         assert!(matches!(delivery("qsub-disabled-queue"), SubmitOutcome::NotTaken(SubmitError::Later(_))));
         assert!(matches!(delivery("server-down-qsub"), SubmitOutcome::Unknown(_)));
+    }
+}
+
+#[test]
+fn a_captured_limit_on_queued_jobs_delays_the_job_and_says_whose_limit_it_is() {
+    for dialect in ["torque", "openpbs"] {
+        for (name, is_for_one_user) in [("qsub-user-limit", true), ("qsub-queue-full", false)] {
+            let reply = replay(dialect, name);
+            let outcome = Pbs::default().parse_submit_reply(&reply);
+            assert!(matches!(outcome, SubmitOutcome::NotTaken(SubmitError::Later(_))), "{dialect} {name}");
+            assert_eq!(
+                Pbs::default().user_limit(&reply.stderr).is_some(),
+                is_for_one_user,
+                "{dialect} {name}"
+            );
+        }
     }
 }
 
