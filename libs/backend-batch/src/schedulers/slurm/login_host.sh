@@ -22,7 +22,8 @@ scheduler_query() {
     case $1 in
         nodes) sinfo --noheader --all --Node --Format="$2" ;;
         reserved-resources) scontrol --all --oneliner show node | grep -E ' (MemSpecLimit|CoreSpecCount|CPUSpecList)=' ;;
-        config) scontrol show config ;;
+        # The command ends with a ping that fails under a rate limit, so it counts as a success if it prints settings.
+        config) scontrol show config | grep -F '=' ;;
         partitions) scontrol --all --oneliner show partition ;;
         associations)
             query_accounting user withassoc where cluster="${2%% *}" names="${2#* }" \
