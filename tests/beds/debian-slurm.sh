@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A Slurm test bed with the release that another suite of Debian has. The suite's packages are unpacked into
 # DIR/root, and are laid over /usr in a private mount namespace, so the host's own Slurm stays as it is.
-# Slurm limits the rate of each user's RPCs, at its default settings.
+# Slurm limits the rate of each user's RPCs.
 #
 #   debian-slurm.sh SUITE RELEASE SHIFT install DIR           download the packages; this needs no root
 #   debian-slurm.sh SUITE RELEASE SHIFT up DIR | down DIR     as slurm.sh, with SHIFT as TESTBED_SHIFT
@@ -11,6 +11,9 @@ umask 022
 
 # Tolvo's scripts run in the suite's shell and basic tools too.
 packages=(slurmctld slurmd slurm-client bash coreutils findutils grep sed)
+
+# Six tests run at once, each with a gateway of its own and the same accounts, so this is six times Slurm's default.
+rate_limit=rl_enable,rl_bucket_size=180,rl_refill_rate=12
 
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 
@@ -75,7 +78,7 @@ run) with_suite "${@:6}" ;;
 up)
     mkdir -p "$dir/etc"
     echo CgroupPlugin=disabled >"$dir/etc/cgroup.conf"
-    TESTBED_SHIFT=$3 TESTBED_SLURM_CONF=SlurmctldParameters=rl_enable with_suite "$(dirname "$0")/slurm.sh" up "$dir"
+    TESTBED_SHIFT=$3 TESTBED_SLURM_CONF=SlurmctldParameters=$rate_limit with_suite "$(dirname "$0")/slurm.sh" up "$dir"
     ;;
 down) [[ ! -d $dir/root ]] || with_suite "$(dirname "$0")/slurm.sh" down "$dir" ;;
 *) die "unknown action $4" ;;
