@@ -134,6 +134,20 @@ fn parse_parameters<'a>(pairs: impl Iterator<Item = &'a str>) -> Parameters {
 mod tests {
     use super::*;
 
+    /// The stand-in for `scontrol` replies as Slurm 24.11 and 26.05 do when a rate limit refuses their ping.
+    #[test]
+    fn the_configuration_query_fails_only_if_it_prints_no_settings() {
+        let succeeds = |settings: &str| {
+            let scontrol = format!(
+                "scontrol() {{ echo '{settings}'; echo 'Slurmctld(primary) at head is DOWN'; return 1; }}"
+            );
+            let script = [include_str!("login_host.sh"), &scontrol, "scheduler_query config"].join("\n");
+            std::process::Command::new("bash").args(["-c", &script]).output().unwrap().status.success()
+        };
+        assert!(succeeds("PrivateData = jobs"));
+        assert!(!succeeds(""));
+    }
+
     #[test]
     fn a_partitions_parameters_override_the_clusters() {
         let config = SlurmConfig::parse(
