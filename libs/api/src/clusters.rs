@@ -96,6 +96,8 @@ pub struct Pool {
     pub set_aside_devices: Option<u32>,
     /// The free CPUs in the whole pool. Null if the size of its nodes is not known.
     pub free_cpus: Option<u64>,
+    /// The CPUs of all the nodes that the pool's jobs can get. Null if the size of its nodes is not known.
+    pub total_cpus: Option<u64>,
     /// The number of jobs in the cluster's queue that wait for this hardware. Null if Tolvo cannot see the queue.
     pub waiting_jobs: Option<u32>,
     pub nodes: u32,

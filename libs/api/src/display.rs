@@ -117,7 +117,6 @@ impl Pool {
         if let (Some(free), Some(total)) = (self.free_devices, self.total_devices) {
             return Some((free.into(), total.into()));
         }
-        let total_cpus = self.cpus_per_node?.rounded_up().saturating_mul(self.nodes.into());
-        Some((self.free_cpus?, total_cpus))
+        self.free_cpus.zip(self.total_cpus)
     }
 }

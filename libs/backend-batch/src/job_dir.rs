@@ -3,7 +3,7 @@
 use tolvo_model::FieldError;
 
 const DEFAULT_JOB_DIR: &str = ".tolvo/jobs";
-const USER_PLACEHOLDER: &str = "{user}";
+pub(crate) const USER_PLACEHOLDER: &str = "{user}";
 
 /// Returns a path that gives each account a directory of its own: one from the home, or an absolute one with `{user}`.
 pub(crate) fn for_each_account(job_dir: Option<&str>) -> String {

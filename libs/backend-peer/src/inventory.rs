@@ -83,6 +83,7 @@ fn borrowed_pool(offered: &OfferedPool, cluster: &OfferedCluster, account: &Peer
         nodes_up: if cluster.takes_work { pool.nodes_up.min(pool.nodes) } else { 0 },
         load: PoolLoad {
             devices: pool.total_devices.unwrap_or(0),
+            reachable_cpus: pool.total_cpus,
             waiting_jobs: pool.waiting_jobs,
             waiting_devices: offered.waiting_devices,
             ..PoolLoad::default()

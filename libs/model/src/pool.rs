@@ -123,6 +123,15 @@ impl Pool {
         pool
     }
 
+    /// The number of CPUs on all the nodes that the pool's jobs can get, or `None` if their size is not known.
+    pub fn total_cpus(&self) -> Option<u64> {
+        let count = |cpus: Cpus, nodes: u32| cpus.rounded_up().saturating_mul(nodes.into());
+        let of_shapes = self.shapes.iter().map(|shape| count(shape.size.cpus, shape.nodes));
+        let of_own_nodes =
+            of_shapes.reduce(u64::saturating_add).or(self.cpus_per_node.map(|cpus| count(cpus, self.nodes)));
+        self.load.reachable_cpus.max(of_own_nodes)
+    }
+
     /// The key under which nodes count this pool's devices. Pools that share devices have the same key.
     pub fn device_key(&self) -> &str {
         self.address.resource.as_deref().unwrap_or_default()

@@ -152,6 +152,7 @@ fn pool_view(
         total_devices: device_capacity.map(|_| pool.load.devices),
         set_aside_devices: device_capacity.map(|capacity| capacity.set_aside_devices),
         free_cpus: capacity.and_then(|capacity| capacity.free_cpus),
+        total_cpus: pool.total_cpus(),
         waiting_jobs: capacity.and_then(|capacity| capacity.waiting_jobs),
         nodes: pool.nodes,
         nodes_up: pool.nodes_up,

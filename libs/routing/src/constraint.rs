@@ -35,6 +35,23 @@ pub(crate) fn is_satisfied(
     }
 }
 
+/// Lists the features that a constraint names.
+pub(crate) fn features(constraint: &str) -> impl Iterator<Item = &str> {
+    constraint.split(['&', ',', '|', '(', ')', '[', ']', '*']).filter(|name| !name.is_empty())
+}
+
+/// Returns a constraint that requires both, or `None` if Slurm's syntax cannot express that.
+pub(crate) fn join(first: &str, second: &str) -> Option<String> {
+    // A term at the end applies to all that comes before it, so only the second may need parentheses, which do not nest.
+    if !second.contains('|') {
+        Some(format!("{first}&{second}"))
+    } else if !second.contains(['(', '[']) {
+        Some(format!("{first}&({second})"))
+    } else {
+        (!first.contains('|')).then(|| format!("{second}&{first}"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

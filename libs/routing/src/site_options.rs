@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use tolvo_formats::site_options::{self, Override};
 use tolvo_model::{
-    JobSpec, OptionValue, Reason, ReasonCode, Vendor, Warning, WarningCode, access::AccessRequest,
+    Device, JobSpec, OptionValue, Reason, ReasonCode, Vendor, Warning, WarningCode, access::AccessRequest,
     identity::Person, record::Assignment, site_options::SiteOptions,
 };
 
 use crate::{
-    checks,
+    checks, constraint,
     evaluation::{CONSTRAINT_OPTION, Evaluation, TargetPool},
     schedulers,
 };
@@ -26,7 +26,10 @@ pub(crate) fn evaluate<'a>(
     vendor: Option<Vendor>,
     target: TargetPool<'a>,
 ) -> Evaluation<'a> {
-    let site = target.site_options();
+    let mut site = target.site_options();
+    if let Some(joined) = joined_constraint(spec, &site, &target) {
+        site.options.insert(CONSTRAINT_OPTION.to_owned(), OptionValue::Text(joined));
+    }
     let spec = with_site_options(spec, &site, &target);
 
     let mut evaluation = checks::evaluate(&spec, script_bytes, user, vendor, target);
@@ -42,6 +45,25 @@ pub(crate) fn evaluate<'a>(
         assignment.site_options = site;
     }
     evaluation
+}
+
+/// Returns a constraint that requires both the job's and the site's, where the site's alone would give the job other
+/// hardware than it has asked for. That is so if some node satisfies both, or if the job's names an accelerator.
+fn joined_constraint(spec: &JobSpec, site: &SiteOptions, target: &TargetPool) -> Option<String> {
+    let own = spec.native.option(target.scheduler, CONSTRAINT_OPTION)?;
+    let Override::Replaced(_, required) =
+        site_options::override_of(site, target.scheduler, CONSTRAINT_OPTION, own)?
+    else {
+        return None;
+    };
+    let own = own.to_string();
+    let joined = constraint::join(&own, &required.to_string())?;
+
+    let mut shapes = target.inventory.pools.iter().flat_map(|pool| &pool.shapes);
+    let fits_a_node =
+        shapes.any(|shape| constraint::is_satisfied(&joined, &shape.features, &|_| true) == Some(true));
+    let names_accelerator = constraint::features(&own).any(|name| Device::from_known_name(name).is_some());
+    (fits_a_node || names_accelerator).then_some(joined)
 }
 
 fn with_site_options<'s>(spec: &'s JobSpec, site: &SiteOptions, target: &TargetPool) -> Cow<'s, JobSpec> {
@@ -111,7 +133,11 @@ pub(crate) fn warnings(spec: &JobSpec, target: &TargetPool, assignment: &Assignm
     let left_out = |name: &str| format!("`{name}` is left out: {cluster} does not take it");
 
     let mut warnings = Vec::new();
+    let keeps_constraint = joined_constraint(spec, &target.site_options(), target).is_some();
     for (name, value) in spec.native.options(scheduler).into_iter().flatten() {
+        if keeps_constraint && name == CONSTRAINT_OPTION {
+            continue;
+        }
         let (code, message) = match site_options::override_of(site, scheduler, name, value) {
             None => continue,
             Some(Override::Omitted) => (WarningCode::Ignored, left_out(name)),

@@ -128,6 +128,7 @@ impl SlurmCluster {
             let waiting = || self.queue.iter().filter(|job| job.slice == slice);
             pool.load = PoolLoad {
                 devices: count as u32,
+                reachable_cpus: None,
                 waiting_jobs: Some(waiting().count() as u32),
                 waiting_devices: waiting().count() as u32,
                 waiting_seconds: waiting().map(|job| job.limit).sum(),

@@ -9,6 +9,7 @@ use tolvo_model::{Timestamp, identity::RunAs};
 use super::{cluster::BatchCluster, submit::MAX_CLOCK_SKEW};
 use crate::{
     accounts::AccountError,
+    job_dir::USER_PLACEHOLDER,
     programs,
     time::parse_epoch,
     transport::{Account, Operation, Reply},
@@ -93,7 +94,10 @@ impl BatchCluster {
 
     fn check_job_directory(&self, account: Account<'_>, reply: &Reply) -> Vec<Check> {
         let name = account_name(account);
-        let job_dir = &self.job_dir;
+        let job_dir = match account {
+            Account::Gateway => self.job_dir.clone(),
+            Account::User(user) => self.job_dir.replace(USER_PLACEHOLDER, user.as_str()),
+        };
         if let Err(error) = reply.require_success() {
             let message = format!("{name} cannot write to {job_dir}: {error}");
             return vec![Check::failed(message, "free some space there, or set `job_dir`")];

@@ -48,6 +48,9 @@ pub struct Reservation {
 pub struct PoolLoad {
     /// The number of devices on all of the pool's nodes, including those that are down.
     pub devices: u32,
+    /// The number of CPUs on all the nodes that the pool's jobs can get, where those may be more than its own nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reachable_cpus: Option<u64>,
     /// The number of jobs that could start if hardware were free, or `None` if the queue cannot be seen.
     pub waiting_jobs: Option<u32>,
     /// The number of devices that those jobs request.

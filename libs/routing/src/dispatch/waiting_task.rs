@@ -96,6 +96,8 @@ impl<'a> WaitingTask<'a> {
             }
             Ok(fits) => self.place(fits, project, window, ledger),
             Err(NoFit::UnseenClusters(unseen)) => hold(WaitReason::ClusterUnreachable, unseen.to_string()),
+            // A refusal can itself show that no pool fits, as when the job's account turns out to lack a tool.
+            Err(NoFit::Never(_)) if !self.task.refusals.is_empty() => self.decide_refused_everywhere(),
             // The job fitted a pool when it was admitted, and will fit again if the change is undone.
             Err(NoFit::Never(refusal)) => hold(WaitReason::NoPool, &refusal.message),
         }

@@ -5,6 +5,7 @@ use tolvo_model::{
     ByteSize, ClusterKind, Cpus,
     access::{JobLimits, QueueRules, SiteAccess},
     pool::{NodeShape, NodeSize, Pool},
+    site_options::SiteOptions,
 };
 
 use super::{
@@ -45,6 +46,34 @@ fn job(resources: Value) -> Value {
 fn granted(world: &World, job: Value) -> String {
     let granted = world.assignment(job).granted;
     format!("{} x {} {}", granted.nodes, granted.cpus.unwrap(), granted.memory.unwrap())
+}
+
+#[test]
+fn a_sites_constraint_never_takes_away_the_hardware_that_a_job_asks_for() {
+    let mut world = world_with(&[(4, 32, 256, "a100"), (4, 32, 256, "v100"), (4, 32, 512, "bigmem")]);
+    for shape in &mut world.pools("hpc")[0].shapes {
+        shape.features.insert("gpu".to_owned());
+    }
+
+    for (of_site, of_job, sent) in [
+        ("gpu", "a100", "a100&gpu"),
+        ("gpu", "bigmem", "bigmem&gpu"),
+        ("gpu", "a100|v100", "a100|v100&gpu"),
+        ("gpu|knl", "a100", "a100&(gpu|knl)"),
+    ] {
+        world.policy("hpc").site_options = SiteOptions::setting("constraint", of_site);
+        let job = sbatch(&format!("-D/a -C {of_job}"));
+        assert_eq!(world.assignment(job.clone()).site_options, SiteOptions::setting("constraint", sent));
+        assert_eq!(world.warnings(job), "");
+    }
+
+    world.policy("hpc").site_options = SiteOptions::setting("constraint", "v100");
+    assert!(world.is_refused(sbatch("-C a100")));
+}
+
+#[test]
+fn a_pool_counts_the_cpus_of_each_of_its_nodes() {
+    assert_eq!(uneven().pools("hpc")[0].total_cpus(), Some(128));
 }
 
 #[test]

@@ -148,6 +148,20 @@ fn a_job_that_one_pool_has_refused_outlasts_the_loss_of_the_pool_that_it_waits_f
 }
 
 #[test]
+fn a_job_whose_only_pool_stops_fitting_as_it_refuses_the_job_is_rejected() {
+    let mut world = World::with_dgx_clusters(&["a"]);
+    world.admit(slice("1g.10gb", "1h"));
+    assert_eq!(world.dispatch_round(), ["a/prod10"]);
+
+    world.begin_attempt(0);
+    world.record_fact(0, Fact::Submitted(SubmitOutcome::NotTaken(SubmitError::Refused("not here".into()))));
+    world.project.grants.remove("a");
+    world.dispatch_round();
+    let failure = world.task(0).ending().and_then(|ending| ending.failure()).unwrap();
+    assert_eq!((failure.cause.as_str(), failure.message.as_str()), ("rejected", "not here"));
+}
+
+#[test]
 fn a_job_stored_without_a_site_follows_its_earlier_attempt_or_else_waits() {
     let mut world = with_a_spare_cluster();
     world.accept("vision", in_a_workdir());

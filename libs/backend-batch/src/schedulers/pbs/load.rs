@@ -14,7 +14,11 @@ pub(super) fn inventory(mut pools: Vec<Pool>, site: &Site) -> Inventory {
     for pool in &mut pools {
         // PBS counts waiting jobs only for a whole queue, and not for a class of nodes.
         pool.load.waiting_jobs = site.queue_of(pool).and_then(|queue| queue.waiting_jobs);
-        for index in site.node_indexes_of(pool) {
+
+        // A job that asks for no property can get any node of its queue, whatever the node's class.
+        let indexes = site.node_indexes_of(pool);
+        pool.load.reachable_cpus = Some(indexes.iter().map(|index| u64::from(site.nodes[*index].cpus)).sum());
+        for index in indexes {
             add_pool_to_node(&mut capacities[index], &site.nodes[index], pool);
         }
     }

@@ -72,6 +72,13 @@ fn free_capacity_leaves_out_busy_cores_and_nodes_that_are_down() {
 }
 
 #[test]
+fn a_pools_total_has_the_cpus_of_every_node_that_its_jobs_can_get() {
+    let pools = openpbs_pools(&["mem = 8gb", "ngpus = 4;gpu_type = v100"]);
+    let total_of = |name: &str| pools.iter().find(|pool| pool.name.as_str() == name).unwrap().total_cpus();
+    assert_eq!(total_of("cpu"), total_of("v100").map(|one_node| 2 * one_node));
+}
+
+#[test]
 fn no_hardware_is_lost_to_a_disabled_queue_a_routing_queue_or_a_shared_name() {
     let queues = "Queue: batch\n    route_destinations = gpuq\n    enabled = False\n\n\
                   Queue: gpuq\n    from_route_only = True\n";
