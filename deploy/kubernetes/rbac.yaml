@@ -18,19 +18,20 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   # ConfigMaps hold each attempt's ticket and script. An imported manifest can also bring its own.
-  - {apiGroups: [""], resources: [configmaps], verbs: [create, list, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, list, watch, delete]}
   # Secrets hold a job's secrets and access token. An imported manifest can also bring its own. Remove this
   # rule to refuse such jobs.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   # A Service gives the pods of a multi-node job their DNS names. Remove this rule to refuse such jobs.
   - {apiGroups: [""], resources: [services], verbs: [create]}
   # Events show why a Job has no pod, and whether a Job whose creation was never confirmed has existed.
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   # Resource quotas show how much the namespace may still use.
-  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   # These show whether the queue exists, why Kueue holds a Job back, and its position in the queue. Remove
-  # both rules if the cluster has no Kueue.
-  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [list]}
+  # these three rules if the cluster has no Kueue.
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
   - {apiGroups: [visibility.kueue.x-k8s.io], resources: [localqueues/pendingworkloads], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

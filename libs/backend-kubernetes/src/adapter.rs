@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::ListParams;
 use tolvo_backend::{
     AccessCheck, Backend, Capabilities, Check, CleanupOutcome, ClusterError, ClusterErrorKind, JobFiles,
     Launch, LogRead, LogRequest, OrphanSweep, PollSchedule, PortForwarding, Tunnel, UploadStaging,
@@ -22,52 +20,24 @@ use tolvo_model::{
 
 use crate::{
     cluster::{KubernetesCluster, join_limited},
-    load, manifest,
+    manifest,
     names::namespace_of,
-    pools, status,
-    watch::WatchHealth,
+    permissions,
 };
 
 impl KubernetesCluster {
-    /// Returns the pools, and their load if the gateway may list nodes and pods.
-    async fn pool_inventory(&self, previous: Option<&Inventory>) -> Result<Inventory, ClusterError> {
-        let nodes = self.connection.list_cluster_wide::<Node>(ListParams::default()).await?;
-        let pools = pools::current_pools(&self.declared_pools, nodes.as_deref(), previous, Timestamp::now())?;
-        let Some(nodes) = nodes else { return Ok(Inventory::declared(pools)) };
-
-        let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        Ok(match self.connection.list_cluster_wide::<Pod>(unfinished).await? {
-            Some(pods) => load::inventory(pools, &nodes, &pods),
-            None => Inventory::declared(pools),
-        })
-    }
-
     /// Observes attempts that are all in the same namespace.
     async fn observe_namespace(&self, attempts: &[&Attempt]) -> Vec<Observation> {
         let Some(first) = attempts.first() else { return Vec::new() };
         let namespace = self.namespace_of(first);
-        let watch = self.watches.ensure_running(&namespace);
+        let observations = namespace.observe(attempts, self.stuck_after).await;
 
-        let snapshot = match namespace.snapshot().await {
-            Ok(snapshot) => snapshot,
-            Err(error) => {
-                let failure = Observation::PollFailed(ClusterError::from(error).into_message());
-                return vec![failure; attempts.len()];
-            }
-        };
-
-        let mut observations = Vec::new();
+        // Nothing signals a change in why a job waits, such as Kueue's messages.
+        let signals_changes = namespace.cache.signals_changes();
         for attempt in attempts {
-            // No watch covers the reasons why a job waits, such as Kueue's messages.
-            if watch == WatchHealth::Unproven || attempt.state() != State::Running {
+            if !signals_changes || attempt.state() != State::Running {
                 self.schedule.jobs_changed.ask_again(attempt.name.clone());
             }
-            observations.push(
-                match status::of_attempt(attempt, &snapshot, self.stuck_after, Timestamp::now()) {
-                    Some(status) => status.into(),
-                    None => namespace.observe_missing(attempt).await,
-                },
-            );
         }
         observations
     }
@@ -90,19 +60,7 @@ impl Backend for KubernetesCluster {
         grants: &[RunAs],
         previous: Option<&Inventory>,
     ) -> Result<Inventory, ClusterError> {
-        let mut inventory = self.pool_inventory(previous).await?;
-
-        let namespaces: BTreeMap<_, _> =
-            grants.iter().map(|run_as| (namespace_of(run_as), self.namespace(run_as))).collect();
-        let calls = namespaces.values().map(|namespace| async move {
-            let quotas = namespace.quotas().await;
-            (namespace.name.clone(), quotas, namespace.missing_permissions().await)
-        });
-        for (name, quotas, missing_permissions) in join_limited(calls.collect()).await {
-            inventory.quotas.insert(name.clone(), load::remaining_quota(&quotas));
-            inventory.missing_rights.insert(name, missing_permissions);
-        }
-        Ok(inventory)
+        self.take_inventory(grants, previous).await
     }
 
     fn render(&self, launch: &Launch) -> String {
@@ -207,7 +165,11 @@ impl OrphanSweep for KubernetesCluster {
         known: &BTreeSet<AttemptName>,
         cutoff: Timestamp,
     ) -> Result<(), ClusterError> {
-        Ok(self.namespace(run_as).delete_orphans(known, cutoff).await?)
+        let namespace = self.namespace(run_as);
+        if namespace.may_have_orphans(known, cutoff).await? {
+            namespace.delete_orphans(known, cutoff).await?;
+        }
+        Ok(())
     }
 }
 
@@ -218,6 +180,8 @@ impl AccessCheck for KubernetesCluster {
             let queue = if let RunAs::Namespace { queue, .. } = run_as { queue.as_deref() } else { None };
             self.namespace(run_as).check_access(queue).await
         });
-        join_limited(calls.collect()).await.concat()
+        let mut checks = join_limited(calls.collect()).await.concat();
+        checks.extend(permissions::check_cluster_wide_watches(&self.connection).await);
+        checks
     }
 }

@@ -7,18 +7,18 @@ use tolvo_backend::{PollSchedule, PoolSettings};
 use tolvo_model::{ClusterName, GatewayId, PoolName, Timespan, identity::RunAs, record::Attempt};
 
 use crate::{
+    cache::ClusterCache,
     connection::Connection,
     logs::LogFollowers,
     manifest::StagingConfig,
     names::{Owner, namespace_of},
     namespace::Namespace,
     settings::KubernetesSettings,
-    watch::Watches,
 };
 
-/// Watches trigger a poll sooner. The regular poll finds what they do not cover, such as Kueue's messages.
+/// Watches trigger a poll sooner. The regular poll of waiting jobs finds the rest, such as Kueue's messages.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// A dead watch looks like a quiet one, so running jobs are polled at this interval even if no watch signals them.
+/// Running jobs are polled at this interval even if no watch signals them. Such a poll reads only the cache.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 /// Logs are streamed into a buffer, so reading them often costs no requests.
 const LOG_READ_INTERVAL: Duration = Duration::from_millis(250);
@@ -38,7 +38,7 @@ pub struct KubernetesCluster {
     pub(crate) stuck_after: Duration,
     pub(crate) staging: StagingConfig,
     pub(crate) schedule: Arc<PollSchedule>,
-    pub(crate) watches: Watches,
+    pub(crate) cache: ClusterCache,
     pub(crate) log_followers: LogFollowers,
 }
 
@@ -50,9 +50,12 @@ impl KubernetesCluster {
         let inventory_interval = settings.inventory_interval.unwrap_or(DEFAULT_INVENTORY_INTERVAL).duration();
         let schedule = PollSchedule::new(POLL_INTERVAL, LOG_READ_INTERVAL, inventory_interval);
         let schedule = Arc::new(schedule.with_resync_interval(RESYNC_INTERVAL));
+        let connection = Arc::new(Connection::new(settings.kubeconfig_source()));
+        let owner = Owner::new(gateway.as_str(), name);
         Self {
-            connection: Arc::new(Connection::new(settings.kubeconfig_source())),
-            owner: Owner::new(gateway.as_str(), name),
+            cache: ClusterCache::new(&connection, &schedule, &owner),
+            connection,
+            owner,
             declared_pools: settings.pools,
             stuck_after: settings.stuck_after.unwrap_or(DEFAULT_STUCK_AFTER).duration(),
             staging: StagingConfig {
@@ -61,7 +64,6 @@ impl KubernetesCluster {
                 cpus: settings.staging_cpus,
                 memory: settings.staging_memory,
             },
-            watches: Watches::new(schedule.clone()),
             log_followers: LogFollowers::new(schedule.clone()),
             schedule,
         }
@@ -72,6 +74,7 @@ impl KubernetesCluster {
             connection: self.connection.clone(),
             owner: self.owner.clone(),
             name: namespace_of(run_as).to_owned(),
+            cache: self.cache.namespace(namespace_of(run_as)),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{error::Error, fmt::Debug, time::Duration};
 
 use kube::{
-    Api, Client, Config, Resource,
+    Api, Client, Config,
     api::ListParams,
     config::{ExecInteractiveMode, KubeConfigOptions},
 };
@@ -13,11 +13,11 @@ use tolvo_model::Timestamp;
 
 use crate::{error::ApiError, kubeconfig::KubeconfigSource};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CREDENTIAL_PLUGIN_TIMEOUT: Duration = Duration::from_secs(20);
-/// Cluster-wide lists are paged, because all pods of a large cluster would not arrive within one request's timeout.
-const PAGE_SIZE: u32 = 500;
+/// Every list is paged, because an API server charges a list by its size, and a large one would not arrive in time.
+pub(crate) const PAGE_SIZE: u32 = 500;
 
 pub(crate) struct Connection {
     /// With `None`, the gateway uses the service account of the pod that it runs in.
@@ -41,32 +41,38 @@ impl Connection {
             Err(_) => Err(ApiError::Timeout),
         };
 
-        // The client is dropped, because `kube` neither renews a token after a 401 nor reads the kubeconfig again.
-        if result.as_ref().is_err_and(|error| matches!(error.status_code(), None | Some(401))) {
-            *self.client.lock().await = None;
+        if let Err(error) = &result {
+            self.note_failure(error).await;
         }
         result
     }
 
-    /// Lists objects in all namespaces.
-    ///
-    /// Returns `None` if that is forbidden. Such an answer still shows that the server is up and accepts the credentials.
-    pub(crate) async fn list_cluster_wide<K>(&self, params: ListParams) -> Result<Option<Vec<K>>, ApiError>
+    /// Drops the client if the error may be due to it. `kube` neither renews a token after a 401 nor reads the
+    /// kubeconfig again.
+    pub(crate) async fn note_failure(&self, error: &ApiError) {
+        if matches!(error.status_code(), None | Some(401)) {
+            *self.client.lock().await = None;
+        }
+    }
+
+    /// Lists objects, with one request for each page.
+    pub(crate) async fn list<K>(
+        &self,
+        api: impl Fn(Client) -> Api<K>,
+        params: ListParams,
+    ) -> Result<Vec<K>, ApiError>
     where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+        K: Clone + Debug + DeserializeOwned,
     {
         let mut params = params.limit(PAGE_SIZE);
         let mut objects = Vec::new();
         loop {
-            let page = match self.call(async |client| Api::<K>::all(client).list(&params).await).await {
-                Err(error) if error.status_code() == Some(403) => return Ok(None),
-                page => page?,
-            };
+            let page = self.call(async |client| api(client).list(&params).await).await?;
             objects.extend(page.items);
 
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(Some(objects));
+                return Ok(objects);
             }
         }
     }

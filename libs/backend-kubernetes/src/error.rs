@@ -2,12 +2,13 @@
 
 use std::{error::Error, fmt};
 
+use kube::runtime::watcher;
 use tolvo_backend::{ClusterError, ClusterErrorKind};
 
 /// A request to the API server failed.
 ///
 /// `Display` gives the text for users. The causes may name hosts and paths, so only [`ClusterError::detail`] shows them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum ApiError {
     /// The API server answered with an error.
     Status { code: u16, message: String },
@@ -52,6 +53,18 @@ impl From<kube::Error> for ApiError {
         match error {
             kube::Error::Api(status) => Self::Status { code: status.code, message: status.message },
             other => Self::transport(&other),
+        }
+    }
+}
+
+impl From<watcher::Error> for ApiError {
+    fn from(error: watcher::Error) -> Self {
+        match error {
+            watcher::Error::InitialListFailed(error)
+            | watcher::Error::WatchStartFailed(error)
+            | watcher::Error::WatchFailed(error) => error.into(),
+            watcher::Error::WatchError(status) => Self::Status { code: status.code, message: status.message },
+            watcher::Error::NoResourceVersion => Self::transport(&error),
         }
     }
 }

@@ -1,18 +1,30 @@
 //! Reads LocalQueues and Workloads from Kueue.
 
+mod verdict;
 mod workload;
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
     core::Request,
+    runtime::watcher::Config,
 };
+use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::time::Instant;
 
 pub(crate) use self::workload::Workload;
-use crate::{connection::Connection, error::ApiError};
+use crate::{
+    connection::Connection,
+    error::ApiError,
+    watch::{Source, WatchCache},
+};
 
 const API_GROUP: &str = "kueue.x-k8s.io";
 /// The versions of the API, in the order in which they are tried.
@@ -22,7 +34,7 @@ const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
 /// Lists the names of a namespace's LocalQueues. The list is empty if Kueue is not installed.
 pub(crate) async fn local_queues(connection: &Connection, namespace: &str) -> Result<Vec<String>, ApiError> {
     for version in API_VERSIONS {
-        match list(connection, version, "LocalQueue", namespace, &ListParams::default()).await {
+        match connection.list(api(version, "LocalQueue", namespace), ListParams::default()).await {
             Err(error) if error.status_code() == Some(404) => {}
             queues => return Ok(queues?.iter().map(ResourceExt::name_any).collect()),
         }
@@ -30,42 +42,90 @@ pub(crate) async fn local_queues(connection: &Connection, namespace: &str) -> Re
     Ok(Vec::new())
 }
 
-/// Returns a namespace's Workloads by the uid of their Job. The map is empty if they cannot be read.
-pub(crate) async fn workloads(connection: &Connection, namespace: &str) -> HashMap<String, Workload> {
-    let params = ListParams::default().labels(JOB_UID_LABEL);
-    for version in API_VERSIONS {
-        let Ok(objects) = list(connection, version, "Workload", namespace, &params).await else { continue };
+/// The position of each pending Workload of a LocalQueue, by the Workload's name.
+type Positions = Arc<HashMap<String, u32>>;
 
-        let queues: BTreeSet<&str> =
-            objects.iter().filter_map(|object| object.data["spec"]["queueName"].as_str()).collect();
-        let mut positions = HashMap::new();
-        for queue in queues {
-            positions.extend(queue_positions(connection, version, namespace, queue).await);
-        }
-
-        let parse = |object: DynamicObject| {
-            let job_uid = object.labels().get(JOB_UID_LABEL)?.clone();
-            let position = positions.get(&object.name_any()).copied();
-            let mut workload: Workload = serde_json::from_value(object.data).ok()?;
-            workload.position = position;
-            Some((job_uid, workload))
-        };
-        return objects.into_iter().filter_map(parse).collect();
-    }
-    HashMap::new()
+/// The Workloads of one namespace, and their positions in their queues.
+pub(crate) struct KueueCache {
+    connection: Arc<Connection>,
+    namespace: String,
+    /// The Workloads in each version of the API, grouped by the uid of their Job.
+    workloads: [(&'static str, WatchCache<Workload>); 2],
+    /// The positions in each LocalQueue, with the time at which they were read. They cannot be watched.
+    positions: Mutex<HashMap<String, (Instant, Positions)>>,
 }
 
-async fn list(
-    connection: &Connection,
-    version: &str,
-    kind: &str,
-    namespace: &str,
-    params: &ListParams,
-) -> Result<Vec<DynamicObject>, ApiError> {
+impl KueueCache {
+    pub(crate) fn new(connection: &Arc<Connection>, namespace: &str) -> Self {
+        let workloads = API_VERSIONS.map(|version| {
+            let of_jobs = Config::default().labels(JOB_UID_LABEL);
+            let source = Source::new(api(version, "Workload", namespace), of_jobs, keep_workload);
+            (version, WatchCache::new(connection, source))
+        });
+        Self {
+            connection: connection.clone(),
+            namespace: namespace.to_owned(),
+            workloads,
+            positions: Mutex::default(),
+        }
+    }
+
+    /// Returns the Workloads of these Jobs, by the Job's uid. The map is empty if they cannot be read. What cannot be
+    /// watched may be as old as `max_age`.
+    pub(crate) async fn workloads_of(
+        &self,
+        job_uids: &[String],
+        max_age: Duration,
+    ) -> HashMap<String, Workload> {
+        for (version, cache) in &self.workloads {
+            let workloads = cache.read(max_age, |workloads| {
+                let explanations = workload::Explanations::of(workloads.values());
+                let workload_of =
+                    |uid: &String| Some((uid.clone(), explanations.complete(workloads.group(uid).next()?)));
+                job_uids.iter().filter_map(workload_of).collect::<HashMap<_, _>>()
+            });
+            let Ok(mut workloads) = workloads.await else { continue };
+
+            let queues: BTreeSet<String> =
+                workloads.values().filter_map(Workload::queue).map(str::to_owned).collect();
+            for queue in queues {
+                let positions = self.positions(version, queue, max_age).await;
+                for workload in workloads.values_mut() {
+                    workload.position = workload.position.or(positions.get(&workload.name).copied());
+                }
+            }
+            return workloads;
+        }
+        HashMap::new()
+    }
+
+    pub(crate) fn clear(&self) {
+        self.workloads.iter().for_each(|(_, cache)| cache.clear());
+    }
+
+    async fn positions(&self, version: &str, queue: String, max_age: Duration) -> Positions {
+        let cached = self.positions.lock().get(&queue).cloned();
+        if let Some((_, positions)) = cached.filter(|(read_at, _)| read_at.elapsed() < max_age) {
+            return positions;
+        }
+        let positions = Arc::new(queue_positions(&self.connection, version, &self.namespace, &queue).await);
+        self.positions.lock().insert(queue, (Instant::now(), positions.clone()));
+        positions
+    }
+}
+
+fn keep_workload(object: DynamicObject) -> Option<(String, Workload)> {
+    let job_uid = object.labels().get(JOB_UID_LABEL)?.clone();
+    let name = object.name_any();
+    let mut workload: Workload = serde_json::from_value(object.data).ok()?;
+    workload.name = name;
+    Some((job_uid, workload))
+}
+
+fn api(version: &str, kind: &str, namespace: &str) -> impl Fn(Client) -> Api<DynamicObject> + use<> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(API_GROUP, version, kind));
-    let request =
-        async |client| Api::<DynamicObject>::namespaced_with(client, namespace, &resource).list(params).await;
-    Ok(connection.call(request).await?.items)
+    let namespace = namespace.to_owned();
+    move |client| Api::namespaced_with(client, &namespace, &resource)
 }
 
 /// Returns the position of each pending Workload of a LocalQueue in its ClusterQueue, from 1, by the Workload's name.
@@ -95,8 +155,6 @@ async fn queue_positions(
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use serde_json::json;
     use tokio::{
         io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -120,7 +178,7 @@ mod tests {
             } else {
                 let conditions = json!([{"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": "insufficient unused quota"}]);
                 let workload = json!({"metadata": {"name": "job-a", "labels": {JOB_UID_LABEL: "uid"}}, "spec": {"queueName": "team"}, "status": {"conditions": conditions}});
-                json!({"metadata": {}, "items": [workload]})
+                json!({"metadata": {"resourceVersion": "1"}, "items": [workload]})
             };
             stream
                 .write_all(format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{body}").as_bytes())
@@ -140,10 +198,9 @@ mod tests {
         let connection =
             Connection::new(Some(KubeconfigSource { path: kubeconfig.path().to_owned(), context: None }));
 
-        let NativePhase::Pending(waiting) = workloads(&connection, "ns").await["uid"].phase(Duration::ZERO)
-        else {
-            panic!()
-        };
+        let cache = KueueCache::new(&Arc::new(connection), "ns");
+        let workloads = cache.workloads_of(&["uid".to_owned()], Duration::MAX).await;
+        let NativePhase::Pending(waiting) = workloads["uid"].phase(Duration::ZERO) else { panic!() };
         assert_eq!((waiting.finding, waiting.position), (Some(FindingCode::KueueQuota), Some(7)));
     }
 }

@@ -5,15 +5,20 @@
 //! variable from the ticket, and cannot start without it. The ticket is created before the attempt is recorded, is
 //! never created again, and is deleted before anything else.
 //!
+//! Polls and inventories are answered from caches that watches keep up to date. `observe` says which results are
+//! confirmed with a direct read. Cancels, withdrawals and deletions never rely on a cache.
+//!
 //! Start at `adapter`, which implements [`tolvo_backend::Backend`]. The modules `manifest`, `status`, `pod`, `pools`
 //! and `load` do no I/O.
 
 mod adapter;
+mod cache;
 mod cancel;
 mod cluster;
 mod connection;
 mod error;
 mod exec;
+mod inventory;
 mod job_files;
 mod kubeconfig;
 mod kueue;
@@ -23,6 +28,7 @@ mod logs;
 mod manifest;
 mod names;
 mod namespace;
+mod observe;
 mod permissions;
 mod pod;
 mod pools;

@@ -22,6 +22,9 @@ use crate::{
     pod::PodExt,
 };
 
+/// When objects were created, by their names.
+type CreationTimes = HashMap<String, Option<Timestamp>>;
+
 impl Namespace {
     /// Creates every object of the attempt except its Job.
     pub(crate) async fn prepare(&self, launch: &Launch) -> Result<(), SubmitError> {
@@ -87,6 +90,24 @@ impl Namespace {
         Ok(self.pods_running(attempt, COLLECT_CONTAINER).await?.iter().any(Pod::has_ended))
     }
 
+    /// Whether the cache shows anything that [`Self::delete_orphans`] might delete.
+    pub(crate) async fn may_have_orphans(
+        &self,
+        known: &BTreeSet<AttemptName>,
+        cutoff: Timestamp,
+    ) -> Result<bool, ApiError> {
+        let max_age = self.cache.list_interval();
+        let jobs = self.cache.jobs.read(max_age, |jobs| {
+            let own_jobs = jobs.values().filter(|job| self.owner.owns(job.labels()));
+            own_jobs.map(|job| (job.name_any(), job.creation_timestamp().map(|time| time.0))).collect()
+        });
+        let jobs: CreationTimes = jobs.await?;
+        let tickets = self.cache.tickets.read(max_age, |tickets| {
+            tickets.iter().map(|(name, created_at)| (name.to_owned(), *created_at)).collect()
+        });
+        Ok(!unpaired(&jobs, &tickets.await?, known, cutoff).is_empty())
+    }
+
     /// Deletes each ticket without a Job and each Job without a ticket, if it is older than `cutoff` and not `known`.
     ///
     /// Such a ticket was never used, and such a Job can never start. An unknown Job that has its ticket is left alone,
@@ -99,12 +120,7 @@ impl Namespace {
         let jobs = self.creation_times::<Job>().await?;
         let tickets = self.creation_times::<ConfigMap>().await?;
 
-        for (name, created_at) in jobs.iter().chain(&tickets) {
-            let is_paired = jobs.contains_key(name) && tickets.contains_key(name);
-            let is_old = created_at.is_some_and(|created_at| created_at < cutoff);
-            if is_paired || !is_old || known.contains(name.as_str()) {
-                continue;
-            }
+        for name in unpaired(&jobs, &tickets, known, cutoff) {
             // A pod that holds files which could not be stored has no ticket either, and must stay.
             if self.holds_files(name).await? {
                 continue;
@@ -116,15 +132,28 @@ impl Namespace {
     }
 
     /// Returns when each of this gateway's objects of a kind was created, by the object's name.
-    async fn creation_times<K: NamespacedKind>(
-        &self,
-    ) -> Result<HashMap<String, Option<Timestamp>>, ApiError> {
+    async fn creation_times<K: NamespacedKind>(&self) -> Result<CreationTimes, ApiError> {
         let objects: Vec<K> = self.list_by_labels(&self.owner.label_selector()).await?;
         Ok(objects
             .iter()
             .map(|object| (object.name_any(), object.creation_timestamp().map(|time| time.0)))
             .collect())
     }
+}
+
+/// Returns the names that have only a Job or only a ticket, are older than `cutoff`, and are not `known`.
+fn unpaired<'a>(
+    jobs: &'a CreationTimes,
+    tickets: &'a CreationTimes,
+    known: &BTreeSet<AttemptName>,
+    cutoff: Timestamp,
+) -> Vec<&'a str> {
+    let is_orphan = |(name, created_at): &(&String, &Option<Timestamp>)| {
+        let is_paired = jobs.contains_key(*name) && tickets.contains_key(*name);
+        let is_old = created_at.is_some_and(|created_at| created_at < cutoff);
+        !is_paired && is_old && !known.contains(name.as_str())
+    };
+    jobs.iter().chain(tickets).filter(is_orphan).map(|(name, _)| name.as_str()).collect()
 }
 
 /// Converts an error that proves that the object was not created. Returns `None` if it may have been created anyway.

@@ -2,7 +2,10 @@
 //!
 //! Amounts are in thousandths of a CPU, a byte or a device, unless their name says otherwise.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use k8s_openapi::{
     api::core::v1::{Container, Node, Pod, ResourceQuota},
@@ -15,17 +18,49 @@ use tolvo_model::{
     pool::{NodeCapacity, Pool, RemainingQuota},
 };
 
-use crate::pools::{allocatable_amount, belongs_to, is_up};
+use crate::{
+    names::OWNER_LABEL,
+    pools::{allocatable_amount, belongs_to, is_up},
+};
 
 /// The run time that is assumed for a waiting pod, because most pods have no time limit.
 const ASSUMED_POD_SECONDS: u64 = 3600;
 
+/// What the load needs to know of a pod. It is small, because the gateway keeps one for every pod of the cluster.
+pub(crate) struct PodRequests {
+    pub(crate) is_tolvos: bool,
+    node: Option<String>,
+    /// Each resource that the pod requests, with its amount.
+    amounts: Vec<(String, u64)>,
+}
+
+impl PodRequests {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        let spec = pod.spec.as_ref();
+        let containers = spec
+            .into_iter()
+            .flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
+        let requests = containers.filter_map(|container| container.resources.as_ref()?.requests.as_ref());
+        let overhead = spec.and_then(|spec| spec.overhead.as_ref());
+        let resources: BTreeSet<&String> = requests.chain(overhead).flat_map(BTreeMap::keys).collect();
+        Self {
+            is_tolvos: pod.labels().contains_key(OWNER_LABEL),
+            node: spec.and_then(|spec| spec.node_name.clone()),
+            amounts: resources.into_iter().map(|name| (name.clone(), requested_millis(pod, name))).collect(),
+        }
+    }
+
+    fn millis(&self, resource: &str) -> u64 {
+        self.amounts.iter().find(|(name, _)| name == resource).map_or(0, |(_, millis)| *millis)
+    }
+}
+
 /// Adds the load to `pools`. `pods` are the unfinished pods of all namespaces.
-pub(crate) fn inventory(mut pools: Vec<Pool>, nodes: &[Node], pods: &[Pod]) -> Inventory {
-    let mut pods_by_node = HashMap::<&str, Vec<&Pod>>::new();
+pub(crate) fn inventory(mut pools: Vec<Pool>, nodes: &[Node], pods: &[Arc<PodRequests>]) -> Inventory {
+    let mut pods_by_node = HashMap::<&str, Vec<&PodRequests>>::new();
     let mut unscheduled = Vec::new();
-    for pod in pods {
-        match pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) {
+    for pod in pods.iter().map(Arc::as_ref) {
+        match pod.node.as_deref() {
             Some(node) => pods_by_node.entry(node).or_default().push(pod),
             None => unscheduled.push(pod),
         }
@@ -60,10 +95,10 @@ fn total_devices(pool: &Pool, nodes: &[Node]) -> u32 {
 /// Records the pods that wait for the pool's devices.
 ///
 /// They are not subtracted from what is free, because the scheduler skips a pod that does not fit.
-fn record_waiting_pods(pool: &mut Pool, unscheduled: &[&Pod]) {
+fn record_waiting_pods(pool: &mut Pool, unscheduled: &[&PodRequests]) {
     let device_counts: Vec<u32> = unscheduled
         .iter()
-        .map(|pod| whole_units(requested_millis(pod, pool.device_key())))
+        .map(|pod| whole_units(pod.millis(pool.device_key())))
         .filter(|count| *count > 0)
         .collect();
     pool.load.waiting_jobs = pool.accelerator.as_ref().map(|_| device_counts.len() as u32);
@@ -71,10 +106,10 @@ fn record_waiting_pods(pool: &mut Pool, unscheduled: &[&Pod]) {
         device_counts.iter().map(|count| u64::from(*count) * ASSUMED_POD_SECONDS).sum();
 }
 
-fn free_capacity(node: &Node, pods: &[&Pod], pools: &[Pool]) -> NodeCapacity {
+fn free_capacity(node: &Node, pods: &[&PodRequests], pools: &[Pool]) -> NodeCapacity {
     let free_millis = |resource: &str| {
         let total = allocatable_millis(node, resource)?;
-        Some(pods.iter().fold(total, |free, pod| free.saturating_sub(requested_millis(pod, resource))))
+        Some(pods.iter().fold(total, |free, pod| free.saturating_sub(pod.millis(resource))))
     };
     let node_pools: Vec<&Pool> = pools.iter().filter(|pool| belongs_to(node, &pool.address)).collect();
     NodeCapacity {
@@ -184,11 +219,8 @@ mod tests {
         let status = json!({"allocatable": {"cpu": "8", "memory": "4Gi", "nvidia.com/gpu": "4"}, "conditions": [{"type": "Ready", "status": "True"}]});
         let node = from_value(json!({"metadata": {"name": "a"}, "status": status})).unwrap();
         let pod = |node: Option<&str>| json!({"spec": {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "500m", "nvidia.com/gpu": "3"}}}]}});
-        let inventory = inventory(
-            vec![pool],
-            &[node],
-            &from_value::<Vec<Pod>>(json!([pod(Some("a")), pod(None)])).unwrap(),
-        );
+        let pods = [Some("a"), None].map(|node| Arc::new(PodRequests::of(&from_value(pod(node)).unwrap())));
+        let inventory = inventory(vec![pool], &[node], &pods);
         let free = &inventory.nodes[0];
         let load = &inventory.pools[0].load;
         assert_eq!((free.cpus, free.memory, free.devices["nvidia.com/gpu"]), (Some(7500), Some(4 << 30), 1));

@@ -2,6 +2,8 @@
 //!
 //! Running jobs have these names, so a new release of the gateway must keep them.
 
+use std::collections::BTreeMap;
+
 use sha2::{Digest, Sha256};
 pub(crate) use tolvo_formats::kubernetes::CONTAINER as JOB_CONTAINER;
 use tolvo_model::{ClusterName, identity::RunAs};
@@ -31,6 +33,10 @@ impl Owner {
 
     pub(crate) fn label_value(&self) -> &str {
         &self.0
+    }
+
+    pub(crate) fn owns(&self, labels: &BTreeMap<String, String>) -> bool {
+        labels.get(OWNER_LABEL) == Some(&self.0)
     }
 
     pub(crate) fn label_selector(&self) -> String {

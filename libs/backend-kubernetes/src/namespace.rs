@@ -1,4 +1,4 @@
-//! The basic requests for the objects in one namespace.
+//! The basic requests for the objects in one namespace. Each method asks the API server, unless it says otherwise.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -13,6 +13,7 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
+    cache::{MIN_LIST_INTERVAL, NamespaceCache},
     connection::Connection,
     error::ApiError,
     names::{ATTEMPT_LABEL, Owner},
@@ -50,12 +51,12 @@ pub(crate) struct Namespace {
     pub(crate) connection: Arc<Connection>,
     pub(crate) owner: Owner,
     pub(crate) name: String,
+    pub(crate) cache: Arc<NamespaceCache>,
 }
 
 impl Namespace {
     async fn list<K: NamespacedKind>(&self, params: ListParams) -> Result<Vec<K>, ApiError> {
-        let list = async |client| Api::<K>::namespaced(client, &self.name).list(&params).await;
-        Ok(self.connection.call(list).await?.items)
+        self.connection.list(|client| Api::<K>::namespaced(client, &self.name), params).await
     }
 
     pub(crate) async fn list_by_labels<K: NamespacedKind>(&self, selector: &str) -> Result<Vec<K>, ApiError> {
@@ -71,9 +72,21 @@ impl Namespace {
         Ok(self.list_by_fields(&format!("metadata.name={name}")).await?.pop())
     }
 
-    /// Lists the ResourceQuotas. They only improve an estimate, so an error gives an empty list.
+    /// Returns the ResourceQuotas from the cache. They only improve an estimate, so an error gives an empty list.
     pub(crate) async fn quotas(&self) -> Vec<ResourceQuota> {
-        self.list(ListParams::default()).await.unwrap_or_default()
+        let max_age = self.cache.list_interval();
+        let quotas = self.cache.quotas.read(max_age, |quotas| quotas.values().cloned().collect());
+        quotas.await.unwrap_or_default()
+    }
+
+    /// Returns the pods of an attempt from the cache, oldest first. They may be out of date, and some may be missing.
+    pub(crate) async fn cached_pods_of(&self, attempt: &str) -> Result<Vec<Pod>, ApiError> {
+        let pods = self.cache.pods.read(MIN_LIST_INTERVAL, |pods| {
+            pods.group(attempt).map(|pod| Pod::clone(pod)).collect::<Vec<_>>()
+        });
+        let mut pods = pods.await?;
+        pods.sort_by_key(ResourceExt::creation_timestamp);
+        Ok(pods)
     }
 
     /// Lists the pods of an attempt, oldest first.

@@ -1,16 +1,17 @@
 //! Checks the gateway's RBAC permissions in a namespace, and that the namespace has the grant's Kueue queue.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::{Api, api::PostParams};
+use tokio::time::Instant;
 use tolvo_backend::{Check, ClusterError};
 use tolvo_model::{software::NamespacePermission, validation::nearest};
 
-use crate::{error::ApiError, kueue, namespace::Namespace};
+use crate::{cache::PermissionReview, connection::Connection, error::ApiError, kueue, namespace::Namespace};
 
 const RBAC_REMEDY: &str = "apply deploy/kubernetes/rbac.yaml in that namespace";
 
@@ -22,13 +23,16 @@ enum NeededFor {
     Feature(NamespacePermission),
     MultiNodeJobs,
     Kueue,
+    /// Without the permission, the objects are listed at intervals.
+    Watching,
+    WatchingKueue,
 }
 
 /// An API group, a resource, the verbs on it, and what they are needed for.
 type Rule = (&'static str, &'static str, &'static [&'static str], NeededFor);
 
 /// `pods/exec` and `pods/portforward` use a WebSocket, which needs `get`, and since Kubernetes 1.35 `create` too.
-const RULES: [Rule; 13] = [
+const RULES: [Rule; 17] = [
     ("batch", "jobs", &["create", "list", "watch", "delete"], NeededFor::EveryJob),
     ("", "pods", &["list", "watch", "delete"], NeededFor::EveryJob),
     ("", "pods/log", &["get"], NeededFor::EveryJob),
@@ -39,10 +43,31 @@ const RULES: [Rule; 13] = [
     ("", "services", &["create"], NeededFor::MultiNodeJobs),
     ("", "events", &["list"], NeededFor::EveryJob),
     ("", "resourcequotas", &["list"], NeededFor::EveryJob),
+    ("", "configmaps", &["watch"], NeededFor::Watching),
+    ("", "events", &["watch"], NeededFor::Watching),
+    ("", "resourcequotas", &["watch"], NeededFor::Watching),
+    ("kueue.x-k8s.io", "workloads", &["watch"], NeededFor::WatchingKueue),
     ("kueue.x-k8s.io", "workloads", &["list"], NeededFor::Kueue),
     ("kueue.x-k8s.io", "localqueues", &["list"], NeededFor::Kueue),
     ("visibility.kueue.x-k8s.io", "localqueues/pendingworkloads", &["get"], NeededFor::Kueue),
 ];
+
+/// A verb on a resource that an optional feature needs.
+struct FeaturePermission {
+    verb: &'static str,
+    group: &'static str,
+    resource: &'static str,
+    feature: NamespacePermission,
+}
+
+fn feature_permissions() -> impl Iterator<Item = FeaturePermission> {
+    RULES.into_iter().flat_map(|(group, resource, verbs, needed_for)| {
+        verbs.iter().filter_map(move |verb| match needed_for {
+            NeededFor::Feature(feature) => Some(FeaturePermission { verb, group, resource, feature }),
+            _ => None,
+        })
+    })
+}
 
 /// A verb on a resource that the gateway is not allowed to use.
 struct Denial {
@@ -62,29 +87,60 @@ impl Denial {
             }
             NeededFor::MultiNodeJobs => "jobs on several nodes cannot run there".to_owned(),
             NeededFor::Kueue => "it cannot fully explain why Kueue holds a job".to_owned(),
+            NeededFor::Watching | NeededFor::WatchingKueue => {
+                "it lists them instead, and may see a change a minute late".to_owned()
+            }
         };
         Check::advice(format_args!("{message}, so {consequence}"), RBAC_REMEDY)
     }
 }
 
 impl Namespace {
-    /// Returns the optional features that the gateway lacks a permission for. If the check fails, none is reported.
-    pub(crate) async fn missing_permissions(&self) -> BTreeSet<NamespacePermission> {
-        let denials =
-            self.denials(|needed_for| matches!(needed_for, NeededFor::Feature(_))).await.unwrap_or_default();
-        denials
-            .into_iter()
-            .filter_map(|denial| match denial.needed_for {
-                NeededFor::Feature(feature) => Some(feature),
-                _ => None,
-            })
-            .collect()
+    /// Returns the optional features for which the last reviews found a permission missing.
+    pub(crate) fn missing_permissions(&self) -> BTreeSet<NamespacePermission> {
+        let reviews = self.cache.permissions.lock();
+        let is_denied = |permission: &FeaturePermission| {
+            reviews.get(&(permission.verb, permission.resource)).is_some_and(|review| !review.is_allowed)
+        };
+        feature_permissions().filter(is_denied).map(|permission| permission.feature).collect()
+    }
+
+    /// Reviews the permissions of optional features: all of them at first, and then one in each `interval`, in turn.
+    /// Returns `None` if no review is due.
+    pub(crate) async fn review_due_permissions(&self, interval: Duration) -> Option<Result<(), ApiError>> {
+        let reviews = self.due_permissions(interval).into_iter().map(|permission| async move {
+            let FeaturePermission { verb, group, resource, .. } = permission;
+            let is_allowed = match is_allowed(&self.connection, &self.name, verb, group, resource).await {
+                // If reviews are forbidden, only a job can show that a permission is missing.
+                Err(error) if error.status_code() == Some(403) => true,
+                result => result?,
+            };
+            let review = PermissionReview { reviewed_at: Instant::now(), is_allowed };
+            self.cache.permissions.lock().insert((verb, resource), review);
+            Ok(())
+        });
+        join_all(reviews).await.into_iter().reduce(Result::or)
+    }
+
+    fn due_permissions(&self, interval: Duration) -> Vec<FeaturePermission> {
+        let reviews = self.cache.permissions.lock();
+        let reviewed_at = |permission: &FeaturePermission| {
+            reviews.get(&(permission.verb, permission.resource)).map(|review| review.reviewed_at)
+        };
+        let unreviewed: Vec<_> =
+            feature_permissions().filter(|permission| reviewed_at(permission).is_none()).collect();
+        if !unreviewed.is_empty() || reviews.values().any(|review| review.reviewed_at.elapsed() < interval) {
+            return unreviewed;
+        }
+        feature_permissions().min_by_key(reviewed_at).into_iter().collect()
     }
 
     /// Runs the checks of `tolvo admin check`. `queue` is the Kueue queue that the grant names.
     pub(crate) async fn check_access(&self, queue: Option<&str>) -> Vec<Check> {
-        let denials = match self.denials(|needed_for| needed_for != NeededFor::Kueue || queue.is_some()).await
-        {
+        let is_relevant = |needed_for| {
+            !matches!(needed_for, NeededFor::Kueue | NeededFor::WatchingKueue) || queue.is_some()
+        };
+        let denials = match self.denials(is_relevant).await {
             Ok(denials) => denials,
             Err(error) => {
                 let remedy = "check the server's address and the credentials in `kubeconfig`";
@@ -114,30 +170,12 @@ impl Namespace {
         {
             for verb in verbs {
                 reviews.push(async move {
-                    let is_allowed = self.is_allowed(verb, group, resource).await?;
+                    let is_allowed = is_allowed(&self.connection, &self.name, verb, group, resource).await?;
                     Ok((!is_allowed).then_some(Denial { verb, resource, needed_for }))
                 });
             }
         }
         join_all(reviews).await.into_iter().filter_map(Result::transpose).collect()
-    }
-
-    async fn is_allowed(&self, verb: &str, group: &str, resource: &str) -> Result<bool, ApiError> {
-        let mut path = resource.split('/').map(String::from);
-        let attributes = ResourceAttributes {
-            namespace: Some(self.name.clone()),
-            group: Some(group.to_owned()),
-            resource: path.next(),
-            subresource: path.next(),
-            verb: Some(verb.to_owned()),
-            ..Default::default()
-        };
-        let spec =
-            SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-        let review = SelfSubjectAccessReview { spec, ..Default::default() };
-
-        let create = async |client| Api::all(client).create(&PostParams::default(), &review).await;
-        Ok(self.connection.call(create).await?.status.is_some_and(|status| status.allowed))
     }
 
     async fn check_queue_exists(&self, queue: &str) -> Check {
@@ -176,4 +214,47 @@ impl Namespace {
             format_args!("set `queue` to one of {}", queues.join(", ")),
         ))
     }
+}
+
+/// Points out nodes and pods that the gateway may list in the whole cluster, but not watch.
+pub(crate) async fn check_cluster_wide_watches(connection: &Connection) -> Vec<Check> {
+    let mut checks = Vec::new();
+    for resource in ["nodes", "pods"] {
+        let may_list = is_allowed(connection, "", "list", "", resource).await;
+        if matches!(may_list, Ok(true))
+            && matches!(is_allowed(connection, "", "watch", "", resource).await, Ok(false))
+        {
+            checks.push(Check::advice(
+                format_args!(
+                    "the gateway may not watch the cluster's {resource}, so it lists them all instead"
+                ),
+                "add `watch` to the ClusterRole that lets it list them",
+            ));
+        }
+    }
+    checks
+}
+
+/// Asks the API server whether the gateway has a permission. An empty `namespace` stands for the whole cluster.
+async fn is_allowed(
+    connection: &Connection,
+    namespace: &str,
+    verb: &str,
+    group: &str,
+    resource: &str,
+) -> Result<bool, ApiError> {
+    let mut path = resource.split('/').map(String::from);
+    let attributes = ResourceAttributes {
+        namespace: Some(namespace.to_owned()),
+        group: Some(group.to_owned()),
+        resource: path.next(),
+        subresource: path.next(),
+        verb: Some(verb.to_owned()),
+        ..Default::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+    let review = SelfSubjectAccessReview { spec, ..Default::default() };
+
+    let create = async |client| Api::all(client).create(&PostParams::default(), &review).await;
+    Ok(connection.call(create).await?.status.is_some_and(|status| status.allowed))
 }

@@ -63,6 +63,14 @@ pub(crate) trait PodExt {
         self.exit_before_collection().is_some() || matches!(self.phase(), Some("Succeeded" | "Failed"))
     }
 
+    /// Whether the job's command has exited, in a pod that was neither deleted nor evicted.
+    fn has_ended_by_itself(&self) -> bool {
+        self.has_ended()
+            && self.command_exit().is_some()
+            && !self.is_deleted()
+            && self.condition("DisruptionTarget", "True").is_none()
+    }
+
     fn has_failed(&self) -> bool {
         match self.exit_before_collection() {
             Some(exit) => exit.exit_code != 0,

@@ -112,16 +112,23 @@ impl AttemptObjects<'_> {
             return Some((state, NativePhase::Ended(outcome::ending(Some(condition), self.main_pod))));
         }
 
-        // The Job controller would take another second to report this success.
+        // The Job controller would take another second to report this end.
         let pod = self.main_pod?;
-        let has_succeeded = self.has_all_pods()
+        let has_ended = self.has_all_pods()
             && !is_suspended(job)
-            && self.pods.iter().all(|pod| outcome::has_succeeded(pod));
-        has_succeeded.then(|| ("Complete", NativePhase::Ended(outcome::ending(None, Some(pod)))))
+            && self.pods.iter().all(|pod| pod.has_ended_by_itself());
+        let ending = has_ended.then(|| outcome::ending(None, Some(pod)))?;
+        let state = if ending.state() == State::Succeeded { "Complete" } else { "Failed" };
+        Some((state, NativePhase::Ended(ending)))
     }
 
     fn suspended_phase(&self, job: &Job) -> NativePhase {
         match job.metadata.uid.as_ref().and_then(|uid| self.snapshot.workloads.get(uid)) {
+            // Kueue explains only one of several identical Workloads. When that one has been deleted, the others must
+            // not start their `stuck_after` again while Kueue turns to the next.
+            Some(workload) if workload.is_unexplained() && self.attempt.stuck_since.is_some() => {
+                NativePhase::Undecided
+            }
             Some(workload) => workload.phase(self.stuck_after),
             None => {
                 waiting::pending(WaitReason::OnHold, "the Job is suspended, as it is until Kueue admits it")

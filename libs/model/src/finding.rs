@@ -63,6 +63,8 @@ string_enum! {
         KueuePosition = "kueue_position",
         /// The grant names a Kueue queue that does not exist.
         UnknownQueue = "unknown_queue",
+        /// The job's Kueue queue admits nothing, because it is stopped or misconfigured.
+        QueueInactive = "queue_inactive",
         /// The cluster does not know the Unix account that the job must run as.
         UnknownAccount = "unknown_account",
         /// Kueue has evicted the job, which waits to be admitted again.

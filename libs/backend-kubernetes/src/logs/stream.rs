@@ -94,7 +94,12 @@ struct Reader {
 
 impl Reader {
     async fn run(&self, cursor: Cursor) -> Result<(), ApiError> {
-        let pods = self.namespace.pods_of(self.attempt.as_str()).await?;
+        // The final stream concludes that output is lost if its pod is missing, which the cache cannot prove.
+        let pods = if self.is_final {
+            self.namespace.pods_of(self.attempt.as_str()).await?
+        } else {
+            self.namespace.cached_pods_of(self.attempt.as_str()).await?
+        };
         if let Some(pod) = pods.iter().rfind(|pod| pod.rank() == self.rank && pod.has_started()) {
             return self.read_pod(pod, cursor).await;
         }

@@ -34,11 +34,6 @@ pub(super) fn is_failure(condition: &JobCondition) -> bool {
     matches!(condition.type_.as_str(), "Failed" | "FailureTarget")
 }
 
-/// Whether the pod has succeeded, and was neither deleted nor disrupted.
-pub(super) fn has_succeeded(pod: &Pod) -> bool {
-    pod.phase() == Some("Succeeded") && failure(None, Some(pod), None).is_none()
-}
-
 /// Returns how the command ended in a pod that its collector still keeps.
 ///
 /// In such a pod the collector enforces the time limit. Kubernetes does not know that, so only the run time shows it.

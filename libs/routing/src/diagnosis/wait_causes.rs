@@ -126,6 +126,11 @@ fn elaborate(code: FindingCode, assignment: &Assignment, reason: String) -> Stri
             };
             format!("The project's grant names the queue `{queue}`, which does not exist. {reason}")
         }
+        FindingCode::QueueInactive => {
+            format!(
+                "The job's queue admits no jobs at present, because it is stopped or misconfigured. {reason}"
+            )
+        }
         FindingCode::Evicted => {
             format!("The job was evicted, and starts from the beginning once it is admitted again. {reason}")
         }
@@ -159,6 +164,10 @@ fn admin_advice(context: Context, code: FindingCode, assignment: &Assignment) ->
         }
         FindingCode::UnknownQueue => {
             format!("Correct `queue` in the project's grant for {cluster}, or create that LocalQueue.")
+        }
+        FindingCode::QueueInactive => {
+            "Set that queue's `stopPolicy` to `None`, or correct what its `Active` condition names."
+                .to_owned()
         }
         FindingCode::ImagePull => PULL_SECRET_ADVICE.to_owned(),
         FindingCode::ResourceQuota => "Raise the namespace's ResourceQuota.".to_owned(),

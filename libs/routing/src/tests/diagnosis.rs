@@ -192,6 +192,7 @@ fn each_cause_of_a_wait_quotes_its_reason_and_adds_a_remedy() {
         (FindingCode::TimeOverLimit, "tolvo cancel"),
         (FindingCode::KueueQuota, "nominalQuota"),
         (FindingCode::UnknownQueue, "LocalQueue"),
+        (FindingCode::QueueInactive, "stopPolicy"),
         (FindingCode::Evicted, "starts from the beginning"),
         (FindingCode::ImagePull, "pull_secrets"),
         (FindingCode::ResourceQuota, "ResourceQuota"),
