@@ -29,7 +29,8 @@ use crate::{
 };
 
 /// A dead connection looks like a quiet watch, so each watch is renewed after this time. Renewing lists nothing.
-const WATCH_TIMEOUT_SECONDS: u32 = 60;
+/// The time is below the minute after which many load balancers cut an idle connection.
+const WATCH_TIMEOUT_SECONDS: u32 = 45;
 /// A cache that nobody has read for this long is emptied, as on a replica that no longer leads the cluster.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a request that the API server has refused is not sent again.
