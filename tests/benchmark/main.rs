@@ -4,6 +4,7 @@ mod active_jobs;
 mod empty_server;
 mod gateway;
 mod isolation;
+mod kubernetes;
 mod large_site;
 mod latency;
 mod report;
@@ -17,7 +18,7 @@ use report::Report;
 // Linking `tolvo` gives the empty server the same allocator as the real program.
 use tolvo as _;
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 15] = [
     "slurm",
     "accept",
     "limit",
@@ -32,6 +33,7 @@ const PARTS: [&str; 14] = [
     "cost-jobs",
     "cost-accounts",
     "cost-local",
+    "kubernetes",
 ];
 
 #[tokio::main]
@@ -59,6 +61,7 @@ async fn main() {
             "cost-jobs" => site_cost::many_jobs(&mut report).await,
             "cost-accounts" => site_cost::many_accounts(&mut report).await,
             "cost-local" => site_cost::local_queue(&mut report).await,
+            "kubernetes" => kubernetes::measure(&mut report).await,
             _ => panic!("the parts are {}", PARTS.join(", ")),
         }
     }

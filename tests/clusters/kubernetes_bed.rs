@@ -40,8 +40,35 @@ pub async fn kubectl(namespace: &str, arguments: &str, input: &str) -> String {
 }
 
 impl Kubernetes {
+    /// If `TOLVO_TEST_KUEUE` is set, the test bed must run real Kueue, and every job goes through a queue.
     pub async fn new() -> Self {
-        Self::with_grant("").await
+        if std::env::var_os("TOLVO_TEST_KUEUE").is_none() {
+            return Self::with_grant("").await;
+        }
+        let bed = Self::with_grant(", queue = 'team'").await;
+        bed.create_real_queue(&[("cpu", "100"), ("memory", "1Ti")]).await;
+        bed
+    }
+
+    /// Creates the LocalQueue `team` and a ClusterQueue that is named as the namespace. This needs real Kueue.
+    pub async fn create_real_queue(&self, quotas: &[(&str, &str)]) {
+        let covered: Vec<&str> = quotas.iter().map(|(resource, _)| *resource).collect();
+        let quotas: Vec<Value> =
+            quotas.iter().map(|(resource, quota)| json!({"name": resource, "nominalQuota": quota})).collect();
+        let cluster_queue = json!({
+            "namespaceSelector": {},
+            "preemption": {"withinClusterQueue": "LowerPriority"},
+            "resourceGroups": [{"coveredResources": covered, "flavors": [{"name": self.namespace, "resources": quotas}]}],
+        });
+        for (kind, name, spec) in [
+            ("ResourceFlavor", &*self.namespace, json!({})),
+            ("ClusterQueue", &*self.namespace, cluster_queue),
+            ("LocalQueue", "team", json!({"clusterQueue": self.namespace})),
+        ] {
+            let metadata = json!({"name": name});
+            self.apply(json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": metadata, "spec": spec})).await;
+        }
+        self.kubectl("wait localqueue team --for=condition=Active --timeout=120s").await;
     }
 
     /// Appends `extra_settings` to the project's grant for the cluster.

@@ -1,7 +1,10 @@
 //! A TCP proxy on loopback. A test uses it to inject network faults and to record requests.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -40,6 +43,7 @@ pub struct Relay {
     state: watch::Sender<LinkState>,
     requests: Arc<Mutex<Vec<u8>>>,
     target: watch::Sender<u16>,
+    holds_watches: watch::Sender<bool>,
     /// Dropping this stops the proxy and closes its connections.
     _accept_task: JoinSet<()>,
 }
@@ -56,6 +60,7 @@ impl Relay {
         let mut accept_task = JoinSet::new();
         let state_updates = state.subscribe();
         let recorded_requests = requests.clone();
+        let (holds_watches, watch_holds) = watch::channel(false);
         accept_task.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
@@ -65,6 +70,7 @@ impl Relay {
                     client,
                     *target_port.borrow(),
                     state_updates.clone(),
+                    watch_holds.clone(),
                     recorded_requests.clone(),
                 ));
             }
@@ -75,6 +81,7 @@ impl Relay {
             state,
             requests,
             target,
+            holds_watches,
             _accept_task: accept_task,
         }
     }
@@ -88,6 +95,11 @@ impl Relay {
         self.state.send_replace(state);
     }
 
+    /// Holds back the events of Kubernetes watches, or lets them through again. Other replies pass.
+    pub fn hold_watches(&self, holds: bool) {
+        self.holds_watches.send_replace(holds);
+    }
+
     /// Returns everything that clients have sent through the proxy.
     pub fn requests(&self) -> String {
         String::from_utf8_lossy(&self.requests.lock().unwrap()).into_owned()
@@ -98,6 +110,7 @@ async fn proxy_connection(
     client: TcpStream,
     target: u16,
     state: watch::Receiver<LinkState>,
+    mut holds_watches: watch::Receiver<bool>,
     recorded_requests: Arc<Mutex<Vec<u8>>>,
 ) -> std::io::Result<()> {
     let server = TcpStream::connect(("127.0.0.1", target)).await?;
@@ -108,10 +121,14 @@ async fn proxy_connection(
         async |predicate: fn(&LinkState) -> bool| drop(state.clone().wait_for(predicate).await);
     // This holds a submit that is delivered only after the client has been disconnected.
     let mut delayed = Vec::new();
+    let is_watch = AtomicBool::new(false);
     let forward_requests = async {
         let mut buffer = vec![0; 1 << 16];
         while let count @ 1.. = from_client.read(&mut buffer).await? {
             recorded_requests.lock().unwrap().extend(&buffer[..count]);
+            let asks_for_watch = buffer[..count].starts_with(b"GET /api")
+                && String::from_utf8_lossy(&buffer[..count]).contains("watch=true");
+            is_watch.store(asks_for_watch, Ordering::Relaxed);
             if count >= MIN_SUBMIT_BYTES && *state.borrow() == LinkState::SubmitsDelayed {
                 delayed.extend(&buffer[..count]);
                 // Only a pause shows where an encrypted request ends.
@@ -128,6 +145,9 @@ async fn proxy_connection(
         while let count @ 1.. = from_server.read(&mut buffer).await?
             && *state.borrow() != LinkState::RepliesDropped
         {
+            if is_watch.load(Ordering::Relaxed) {
+                drop(holds_watches.wait_for(|holds| !holds).await);
+            }
             to_client.write_all(&buffer[..count]).await?;
         }
         Ok(())
