@@ -106,6 +106,45 @@ async fn the_end_of_a_job_frees_its_devices_without_a_list_of_all_nodes_or_pods(
 }
 
 #[tokio::test]
+async fn a_stale_cache_neither_loses_a_job_nor_withdraws_or_fails_one_that_has_started() {
+    let bed = Kubernetes::with_grant(", queue = 'team'").await;
+    bed.site().edit("stuck_after = '3s'", "stuck_after = '10s'");
+    let proxy = KubernetesProxy::replacing(&bed.kubeconfig()).await;
+    let _gateway = bed.site().start().await;
+    let api = bed.site().api("ada");
+
+    let updated = api.submit(&bed.shell("echo ran")).await;
+    // Its request differs from the other job's, so Kueue's message about that one does not apply to it.
+    let stuck =
+        api.submit(&merged(&bed.shell("echo ran"), &json!({"resources": {"cpus_per_task": 0.11}}))).await;
+    write_workload(&bed, &updated, "awaits-quota").await;
+    api.wait_for_waiting_reason(&updated, "quota").await;
+    write_workload(&bed, &stuck, "exceeds-quota").await;
+    api.wait_for_waiting_reason(&stuck, "cannot_start").await;
+
+    // From here on, the cache shows both jobs as waiting, and never shows a third.
+    proxy.relay.hold_watches(true);
+    proxy.relay.set(LinkState::Stalled);
+    admit(&bed, &stuck).await;
+    proxy.relay.set(LinkState::Up);
+    admit(&bed, &updated).await;
+    bed.kubectl(&format!("wait job -l tolvo/job={updated} --for=condition=Complete --timeout=120s")).await;
+    api.update(&updated, &json!({"resources": {"time": "7m"}})).await.expect(200);
+    let unseen = api.submit(&bed.shell("echo ran")).await;
+    admit(&bed, &unseen).await;
+
+    api.wait_for_state(&unseen, "succeeded").await;
+    api.wait_until(&stuck, |job| job["waiting"]["reason"] != "cannot_start").await;
+    api.wait_until(&updated, |job| job["waiting"]["reason"] != "moving").await;
+    proxy.relay.hold_watches(false);
+    for id in [updated, stuck, unseen] {
+        let job = api.wait_for_state(&id, "succeeded").await;
+        assert_eq!(job["attempts"].as_array().unwrap().len(), 1, "{job:#}");
+        assert_eq!(api.full_log_text(&id).await, "ran\n");
+    }
+}
+
+#[tokio::test]
 async fn a_job_that_ends_while_the_watches_are_broken_is_seen_afterwards() {
     let bed = Kubernetes::new().await;
     let proxy = KubernetesProxy::replacing(&bed.kubeconfig()).await;

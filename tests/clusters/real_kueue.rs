@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use tolvo_tests::{Api, conformance::Target, eventually, merged, ok_if};
+use tolvo_tests::{Api, Site, conformance::Target, eventually, merged, ok_if};
 
 use crate::{
     kubernetes_bed::{IMAGE, Kubernetes},
@@ -248,4 +248,54 @@ async fn the_pods_of_a_job_on_several_nodes_are_admitted_together() {
     for rank in 0..2 {
         assert_eq!(api.selected_log(&id, &format!("node={rank}")).await, format!("rank {rank}\n"));
     }
+}
+
+#[tokio::test]
+#[ignore = "it needs real Kueue"]
+async fn a_preempted_job_starts_again_with_the_files_of_its_first_run() {
+    let bed = bed_with_room_for_one().await;
+    let _gateway = bed.site().start().await;
+    let api = bed.site().api("ada");
+
+    let script = format!("echo run >> out; [ $(wc -l < out) = 2 ] && exit; {LONG_RUNNING_SCRIPT}");
+    let id = start(&bed, &api, &script, json!({"outputs": ["out"]})).await;
+    preempt(&bed).await;
+    api.wait_for_waiting_reason(&id, "requeued").await;
+    bed.kubectl("delete job urgent").await;
+
+    api.wait_for_state(&id, "succeeded").await;
+    assert_eq!(fs::read_to_string(api.outputs(&id).await.0.path().join("out")).unwrap(), "run\nrun\n");
+    assert!(api.full_log_text(&id).await.contains("[tolvo: "), "the log does not mark the restart");
+}
+
+#[tokio::test]
+#[ignore = "it needs real Kueue"]
+async fn a_command_that_finishes_while_it_is_preempted_is_not_run_again() {
+    let bed = bed_with_room_for_one().await;
+    let _gateway = bed.site().start().await;
+    let api = bed.site().api("ada");
+
+    let id = start(&bed, &api, "trap 'echo done; exit 0' TERM; echo up; sleep 300 & wait", json!({})).await;
+    preempt(&bed).await;
+    api.wait_for_state(&id, "succeeded").await;
+    assert_eq!(api.full_log_text(&id).await, "up\ndone\n");
+    eventually(async || ok_if(bed.has_leftovers(&id).await, |has_leftovers| !has_leftovers)).await;
+}
+
+#[tokio::test]
+#[ignore = "it needs real Kueue"]
+async fn a_discovered_gaudi_pool_requests_only_the_resources_that_the_queue_covers() {
+    let bed = Kubernetes::with_grant("").await;
+    bed.create_real_queue(&[("cpu", "2"), ("memory", "1Ti"), ("habana.ai/gaudi", "8")]).await;
+    let kubeconfig = crate::bed("kubernetes").join("admin.kubeconfig");
+    let cluster =
+        format!("[clusters.all]\nkind = 'kubernetes'\nkubeconfig = {kubeconfig:?}\nstuck_after = '3s'");
+    let site = Site::new(&cluster, &format!("all = {{ namespace = '{}', queue = 'team' }}", bed.namespace));
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+    api.wait_for_health("all", "healthy").await;
+
+    let resources = json!({"accelerator": "gaudi:8", "memory": "1Gi"});
+    let id = api.submit(&merged(&bed.shell("true"), &json!({"resources": resources}))).await;
+    api.wait_for_state(&id, "succeeded").await;
 }

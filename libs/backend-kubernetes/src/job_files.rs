@@ -12,6 +12,7 @@ use tolvo_model::{JobSpec, kept_files::WorkingFiles, record::Attempt};
 use crate::{
     cluster::{KubernetesCluster, join_limited},
     exec::CollectorCommand,
+    pod::PodExt,
 };
 
 /// A hold is extended this often within one timeout, so that it survives a few failed extensions.
@@ -99,6 +100,13 @@ impl DirectoryHolds for KubernetesCluster {
         // the new pod cannot run the command a second time.
         if attempt.ending().is_some() {
             self.namespace_of(attempt).delete_ticket(attempt.name.as_str()).await?;
+        }
+        // A collector's timeout begins when its command ends, so a job whose nodes all run costs no request.
+        if attempt.ending().is_none() {
+            let pods = self.namespace_of(attempt).cached_pods_of(attempt.name.as_str()).await?;
+            if !pods.iter().any(PodExt::has_ended) {
+                return Ok(());
+            }
         }
         self.notify_collectors(attempt, CollectorCommand::Extend).await
     }
