@@ -90,8 +90,7 @@ async fn an_unschedulable_pod_says_why() {
     let api = bed.site().api("ada");
 
     let id = submit_script(&bed, &api, "true", json!({"resources": {"accelerator": "gaudi:9"}})).await;
-    assert!(api.wait_for_waiting_reason(&id, "busy").await.contains("Insufficient habana.ai/gaudi"));
-    api.wait_for_finding(&id, "unschedulable").await;
+    assert!(api.wait_for_waiting_reason(&id, "nodes_unavailable").await.contains("is too small"));
     assert_eq!(api.cluster("eks").await["basis"], "declared");
 
     api.cancel(&id).await.expect(200);

@@ -19,6 +19,8 @@ mod job_directories;
 mod kubernetes;
 mod kubernetes_bed;
 mod kubernetes_files;
+mod kubernetes_nodes;
+mod kubernetes_policies;
 mod kubernetes_pools;
 mod kubernetes_watches;
 mod kueue;

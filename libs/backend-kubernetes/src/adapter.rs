@@ -10,7 +10,7 @@ use tolvo_backend::{
 };
 use tolvo_files::Bundle;
 use tolvo_model::{
-    AttemptName, JobSpec, PortName, State, Timestamp,
+    AttemptName, JobSpec, PortName, State, Timestamp, WaitReason,
     cleanup::PendingCleanup,
     cluster::Inventory,
     identity::RunAs,
@@ -64,8 +64,12 @@ impl Backend for KubernetesCluster {
     }
 
     fn render(&self, launch: &Launch) -> String {
-        let mut objects =
-            vec![manifest::job(launch, &self.owner, &self.staging), manifest::ticket(launch, &self.owner)];
+        let job = self.last_known_rules(&launch.assignment).apply(manifest::job(
+            launch,
+            &self.owner,
+            &self.staging,
+        ));
+        let mut objects = vec![job, manifest::ticket(launch, &self.owner)];
         objects.extend(manifest::dependent_objects(launch));
         serde_saphyr::to_string_multiple(&objects).unwrap_or_else(|error| error.to_string())
     }
@@ -75,8 +79,17 @@ impl Backend for KubernetesCluster {
     }
 
     async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<SubmitOutcome> {
-        let calls = launches.iter().map(|launch| async move {
-            self.namespace(&launch.assignment.access).create_job(launch, &self.staging, expires_at).await
+        let all_rules = match self.rules_for(launches).await {
+            Ok(all_rules) => all_rules,
+            Err(error) => {
+                let error = SubmitError::later(WaitReason::ClusterUnreachable, error);
+                return vec![SubmitOutcome::NotTaken(error); launches.len()];
+            }
+        };
+        let calls = launches.iter().zip(&all_rules).map(|(launch, rules)| async move {
+            self.namespace(&launch.assignment.access)
+                .create_job(launch, &self.staging, rules, expires_at)
+                .await
         });
         join_limited(calls.collect()).await
     }
@@ -182,6 +195,7 @@ impl AccessCheck for KubernetesCluster {
         });
         let mut checks = join_limited(calls.collect()).await.concat();
         checks.extend(permissions::check_cluster_wide_watches(&self.connection).await);
+        checks.extend(self.check_site(identities).await);
         checks
     }
 }

@@ -13,6 +13,7 @@ use tolvo_backend::PollSchedule;
 use tolvo_model::Timestamp;
 
 use crate::{
+    autoscaler,
     connection::Connection,
     kueue::KueueCache,
     load::PodRequests,
@@ -41,6 +42,8 @@ pub(crate) struct NamespaceCache {
     pub(crate) tickets: WatchCache<Option<Timestamp>>,
     /// The Job controller's errors in creating pods, grouped by the Job's name.
     pub(crate) creation_errors: WatchCache<Event>,
+    /// The events that autoscalers may have written about pods, grouped by the pod's uid.
+    pub(crate) autoscaler_events: WatchCache<Event>,
     pub(crate) quotas: WatchCache<ResourceQuota>,
     pub(crate) kueue: KueueCache,
     /// The reviews by verb and resource.
@@ -65,6 +68,11 @@ impl NamespaceCache {
             Config::default().fields("involvedObject.kind=Job,reason=FailedCreate"),
             |event: Event| Some((event.involved_object.name.clone()?, without_managed_fields(event))),
         );
+        let autoscaler_events = Source::new(
+            namespaced(name),
+            Config::default().fields(autoscaler::EVENT_SELECTOR),
+            |event: Event| Some((event.involved_object.uid.clone()?, without_managed_fields(event))),
+        );
         let quotas = Source::new(namespaced(name), Config::default(), |quota: ResourceQuota| {
             Some((quota.name_any(), quota))
         });
@@ -74,6 +82,7 @@ impl NamespaceCache {
             pods: WatchCache::new(connection, pods.retrying_refusals().with_listener(signal(schedule))),
             tickets: WatchCache::new(connection, tickets),
             creation_errors: WatchCache::new(connection, creation_errors),
+            autoscaler_events: WatchCache::new(connection, autoscaler_events),
             quotas: WatchCache::new(connection, quotas),
             kueue: KueueCache::new(connection, name),
             permissions: Mutex::default(),
@@ -104,6 +113,7 @@ impl NamespaceCache {
         self.jobs.clear();
         self.pods.clear();
         self.tickets.clear();
+        self.autoscaler_events.clear();
         self.quotas.clear();
         self.clear_explanations();
     }

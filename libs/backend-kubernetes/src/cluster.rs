@@ -1,18 +1,28 @@
 //! The state that the backend keeps for one cluster.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
 use tolvo_backend::{PollSchedule, PoolSettings};
-use tolvo_model::{ClusterName, GatewayId, PoolName, Timespan, identity::RunAs, record::Attempt};
+use tolvo_model::{
+    ClusterName, GatewayId, PoolName, Timespan, identity::RunAs, pod_defaults::PodDefaults, record::Attempt,
+};
 
 use crate::{
     cache::ClusterCache,
     connection::Connection,
+    dra::DraNodes,
+    error::ApiError,
     logs::LogFollowers,
     manifest::StagingConfig,
     names::{Owner, namespace_of},
     namespace::Namespace,
+    pod_security::SecurityLevels,
     settings::KubernetesSettings,
 };
 
@@ -35,6 +45,9 @@ pub struct KubernetesCluster {
     pub(crate) connection: Arc<Connection>,
     pub(crate) owner: Owner,
     pub(crate) declared_pools: BTreeMap<PoolName, PoolSettings>,
+    pub(crate) dra_nodes: DraNodes,
+    pub(crate) pod_defaults: PodDefaults,
+    pub(crate) security_levels: SecurityLevels,
     pub(crate) stuck_after: Duration,
     pub(crate) staging: StagingConfig,
     pub(crate) schedule: Arc<PollSchedule>,
@@ -57,6 +70,9 @@ impl KubernetesCluster {
             connection,
             owner,
             declared_pools: settings.pools,
+            dra_nodes: DraNodes::default(),
+            pod_defaults: settings.pod_defaults,
+            security_levels: SecurityLevels::default(),
             stuck_after: settings.stuck_after.unwrap_or(DEFAULT_STUCK_AFTER).duration(),
             staging: StagingConfig {
                 image: settings.staging_image.unwrap_or_else(|| DEFAULT_STAGING_IMAGE.to_owned()),
@@ -76,6 +92,14 @@ impl KubernetesCluster {
             name: namespace_of(run_as).to_owned(),
             cache: self.cache.namespace(namespace_of(run_as)),
         }
+    }
+
+    /// Returns the names of the nodes whose accelerators come through DRA. Only discovery needs them.
+    pub(crate) async fn dra_nodes_among(&self, nodes: Option<&[Node]>) -> Result<BTreeSet<String>, ApiError> {
+        if nodes.is_none() || !self.declared_pools.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        self.dra_nodes.names(&self.connection).await
     }
 
     pub(crate) fn namespace_of(&self, attempt: &Attempt) -> Namespace {

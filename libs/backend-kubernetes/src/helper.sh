@@ -6,23 +6,27 @@
 # A gateway calls the subcommands in pods that an earlier release created, so their names and arguments must stay.
 
 state_directory=/tolvo-notes
+work_directory=/tolvo-work
 grace_seconds=30
 
-# Prints the ids of the processes in the pod's other containers. Those are recognized by their mounts, which differ
-# for each container. A zombie has no mounts, and is left out.
+# Prints the ids of the job's processes. Those have the working directory mounted, which an injected sidecar has not, and
+# another root than this container. A zombie has no mounts, and is left out.
 job_processes() {
     read -r own_root_mount </proc/self/mountinfo
-    for process in /proc/[0-9]*; do
-        if [ "$process" != /proc/1 ] && read -r root_mount <"$process/mountinfo" && [ "$root_mount" != "$own_root_mount" ]; then
-            echo "${process#/proc/}"
+    grep -lF " $work_directory " /proc/[0-9]*/mountinfo | while IFS=/ read -r _ _ process _; do
+        if read -r root_mount <"/proc/$process/mountinfo" && [ "$root_mount" != "$own_root_mount" ]; then
+            echo "$process"
         fi
     done
 } 2>/dev/null
 
 case $1 in
-    # stage TIMEOUT HAS_BUNDLE
+    # stage TIMEOUT HAS_BUNDLE WORKDIR
     # The command of the init container. It waits for the upload, if there is one, and unpacks it.
     stage)
+        # The container runtime would create a missing WORKDIR for root alone. The upload may bring it, so it comes last.
+        workdir=$4
+        trap '(umask 0 && mkdir -p "./$workdir") 2>/dev/null' EXIT
         [ -n "$3" ] || exit 0
         deadline=$(($(date +%s) + $2))
         until [ -e $state_directory/bundle ]; do

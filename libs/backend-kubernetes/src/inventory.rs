@@ -65,7 +65,14 @@ impl KubernetesCluster {
             self.cache.nodes.clear();
         }
         let nodes = nodes.map(sorted_by_name);
-        let pools = pools::current_pools(&self.declared_pools, nodes.as_deref(), previous, Timestamp::now())?;
+        let dra_nodes = self.dra_nodes_among(nodes.as_deref()).await?;
+        let pools = pools::current_pools(
+            &self.declared_pools,
+            nodes.as_deref(),
+            &dra_nodes,
+            previous,
+            Timestamp::now(),
+        )?;
         let Some(nodes) = nodes else { return Ok(Inventory::declared(pools)) };
 
         Ok(match self.unfinished_pods().await? {

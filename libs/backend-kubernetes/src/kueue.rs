@@ -33,10 +33,30 @@ const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
 
 /// Lists the names of a namespace's LocalQueues. The list is empty if Kueue is not installed.
 pub(crate) async fn local_queues(connection: &Connection, namespace: &str) -> Result<Vec<String>, ApiError> {
+    Ok(list_local_queues(connection, namespace).await?.iter().map(ResourceExt::name_any).collect())
+}
+
+/// Returns the resources that a LocalQueue's ClusterQueue has quota for, or `None` if its status does not list any.
+pub(crate) async fn covered_resources(
+    connection: &Connection,
+    namespace: &str,
+    queue: &str,
+) -> Result<Option<BTreeSet<String>>, ApiError> {
+    let queues = list_local_queues(connection, namespace).await?;
+    let local_queue = queues.iter().find(|object| object.name_any() == queue);
+    let flavors = local_queue.and_then(|object| object.data["status"]["flavorsReservation"].as_array());
+    let resources =
+        flavors.into_iter().flatten().filter_map(|flavor| flavor["resources"].as_array()).flatten();
+    let names: BTreeSet<String> =
+        resources.filter_map(|resource| Some(resource["name"].as_str()?.to_owned())).collect();
+    Ok((!names.is_empty()).then_some(names))
+}
+
+async fn list_local_queues(connection: &Connection, namespace: &str) -> Result<Vec<DynamicObject>, ApiError> {
     for version in API_VERSIONS {
         match connection.list(api(version, "LocalQueue", namespace), ListParams::default()).await {
             Err(error) if error.status_code() == Some(404) => {}
-            queues => return Ok(queues?.iter().map(ResourceExt::name_any).collect()),
+            queues => return queues,
         }
     }
     Ok(Vec::new())

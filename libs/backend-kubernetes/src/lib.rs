@@ -12,10 +12,13 @@
 //! and `load` do no I/O.
 
 mod adapter;
+mod admission;
+mod autoscaler;
 mod cache;
 mod cancel;
 mod cluster;
 mod connection;
+mod dra;
 mod error;
 mod exec;
 mod inventory;
@@ -31,15 +34,18 @@ mod namespace;
 mod observe;
 mod permissions;
 mod pod;
+mod pod_security;
 mod pools;
 mod port_forward;
 mod settings;
+mod site_checks;
 mod snapshot;
 mod status;
+mod taints;
 mod watch;
 mod withdraw;
 
 pub use crate::{
     cluster::{DEFAULT_STAGING_IMAGE, KubernetesCluster},
-    settings::KubernetesSettings,
+    settings::{KubernetesSettings, check_pod_defaults},
 };

@@ -16,7 +16,7 @@ use tolvo_model::{
 
 use crate::{
     error::ApiError,
-    manifest::{self, StagingConfig},
+    manifest::{self, SiteRules, StagingConfig},
     names::COLLECT_CONTAINER,
     namespace::{Namespace, NamespacedKind},
     pod::PodExt,
@@ -52,6 +52,7 @@ impl Namespace {
         &self,
         launch: &Launch,
         staging: &StagingConfig,
+        rules: &SiteRules,
         expires_at: Timestamp,
     ) -> SubmitOutcome {
         if Timestamp::now() >= expires_at {
@@ -60,7 +61,7 @@ impl Namespace {
                 "the request expired before it was sent",
             ));
         }
-        match self.create::<Job>(manifest::job(launch, &self.owner, staging)).await {
+        match self.create::<Job>(rules.apply(manifest::job(launch, &self.owner, staging))).await {
             Ok(_) => SubmitOutcome::Accepted { native_id: launch.name.to_string() },
             Err(error) => match definite_submit_error(&error) {
                 Some(submit_error) => SubmitOutcome::NotTaken(submit_error),

@@ -20,7 +20,7 @@ use tolvo_model::{
 
 use crate::{
     names::OWNER_LABEL,
-    pools::{allocatable_amount, belongs_to, is_up},
+    pools::{accepts_pods_of, allocatable_amount, belongs_to, is_up},
 };
 
 /// The run time that is assumed for a waiting pod, because most pods have no time limit.
@@ -111,7 +111,7 @@ fn free_capacity(node: &Node, pods: &[&PodRequests], pools: &[Pool]) -> NodeCapa
         let total = allocatable_millis(node, resource)?;
         Some(pods.iter().fold(total, |free, pod| free.saturating_sub(pod.millis(resource))))
     };
-    let node_pools: Vec<&Pool> = pools.iter().filter(|pool| belongs_to(node, &pool.address)).collect();
+    let node_pools: Vec<&Pool> = pools.iter().filter(|pool| accepts_pods_of(node, &pool.address)).collect();
     NodeCapacity {
         pools: node_pools.iter().map(|pool| pool.name.clone()).collect(),
         cpus: free_millis("cpu"),

@@ -1,11 +1,14 @@
 //! Builds the manifests of the objects that an attempt consists of. Nothing here does I/O.
 
 mod container;
+mod container_list;
+mod devices;
 mod helpers;
 mod merge;
 mod network;
 mod objects;
 mod pod;
+mod site;
 #[cfg(test)]
 pub(crate) mod tests;
 mod user_fields;
@@ -15,4 +18,5 @@ pub(crate) use self::{
     helpers::{StagingConfig, helper_command},
     network::declared_port,
     objects::{dependent_objects, job, ticket},
+    site::{DEFAULT_USER_ID, SiteRules},
 };

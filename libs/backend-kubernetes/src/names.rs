@@ -14,6 +14,8 @@ pub(crate) const ATTEMPT_LABEL: &str = "tolvo/attempt";
 pub(crate) const OWNER_LABEL: &str = "tolvo/owner";
 /// The annotation in which the Job controller puts the index of each pod of an Indexed Job.
 pub(crate) const INDEX_ANNOTATION: &str = "batch.kubernetes.io/job-completion-index";
+/// The annotation of a pod whose user the site or Tolvo has chosen, and not the job. Its value is the user's id.
+pub(crate) const ASSIGNED_USER_ANNOTATION: &str = "tolvo/assigned-user";
 
 /// The init container that receives and unpacks a job's upload.
 pub(crate) const STAGE_CONTAINER: &str = "tolvo-stage";

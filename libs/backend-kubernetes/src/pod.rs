@@ -1,6 +1,8 @@
 //! Questions about the state of one pod of an attempt. Nothing here does I/O.
 
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{
+    ContainerState, ContainerStateTerminated, ContainerStatus, Pod, PodCondition,
+};
 use kube::ResourceExt;
 use tolvo_model::Timestamp;
 
@@ -30,6 +32,11 @@ pub(crate) trait PodExt {
     fn is_deleted(&self) -> bool;
     /// Whether the scheduler has given the pod a node.
     fn is_bound(&self) -> bool;
+    /// Whether the pod has ordinary containers besides the job's.
+    fn has_companions(&self) -> bool;
+    /// Whether the pod has an ordinary container that is not Tolvo's and has not exited. A service mesh injects such
+    /// containers. Kubernetes stops a sidecar by itself only if it is among the init containers.
+    fn has_live_sidecar(&self) -> bool;
 
     fn is_running(&self, container: &str) -> bool {
         self.container_state(container).is_some_and(|state| state.running.is_some())
@@ -53,9 +60,9 @@ pub(crate) trait PodExt {
         self.container_state(JOB_CONTAINER)?.terminated.as_ref()
     }
 
-    /// Returns how the job's container ended, if the pod has a collector. The phase of such a pod stays `Running`.
+    /// Returns how the job's container ended, if a collector or a sidecar keeps the pod's phase at `Running`.
     fn exit_before_collection(&self) -> Option<&ContainerStateTerminated> {
-        self.container_state(COLLECT_CONTAINER).and(self.command_exit())
+        self.command_exit().filter(|_| self.has_companions())
     }
 
     /// Whether the job's command has ended, or will never run.
@@ -143,6 +150,21 @@ impl PodExt for Pod {
     fn is_bound(&self) -> bool {
         self.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())
     }
+
+    fn has_companions(&self) -> bool {
+        companions(self).next().is_some()
+    }
+
+    fn has_live_sidecar(&self) -> bool {
+        let has_exited =
+            |status: &ContainerStatus| status.state.as_ref().is_some_and(|state| state.terminated.is_some());
+        companions(self).any(|status| status.name != COLLECT_CONTAINER && !has_exited(status))
+    }
+}
+
+fn companions(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    let containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    containers.filter(|container| container.name != JOB_CONTAINER)
 }
 
 fn waiting_reason(state: &ContainerState) -> Option<&str> {

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use k8s_openapi::api::core::v1::PodSecurityContext;
 use serde::Deserialize;
 use tolvo_backend::{ClusterError, PoolSettings};
-use tolvo_model::{ByteSize, Cpus, FieldError, PoolName, Timespan};
+use tolvo_formats::{kubernetes::QUEUE_LABEL, strict};
+use tolvo_model::{ByteSize, Cpus, FieldError, PoolName, Timespan, label_syntax, pod_defaults::PodDefaults};
 use utoipa::ToSchema;
 
 use crate::{connection::Connection, kubeconfig::KubeconfigSource, kueue, pools};
@@ -29,6 +31,11 @@ pub struct KubernetesSettings {
     pub staging_cpus: Option<Cpus>,
     /// The memory that each file transfer container requests. Set this if a LimitRange requires a minimum.
     pub staging_memory: Option<ByteSize>,
+    /// What is added to every pod: `labels`, `annotations`, `service_account`, `priority_class`, `security_context`
+    /// and `security_level`.
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    pub pod_defaults: PodDefaults,
     /// The cluster's pools. If none are declared, they are discovered, which needs permission to list nodes.
     #[serde(default)]
     pub pools: BTreeMap<PoolName, PoolSettings>,
@@ -37,8 +44,12 @@ pub struct KubernetesSettings {
 impl KubernetesSettings {
     /// Returns what is wrong with these settings. The field of each error is a key of the cluster's section.
     pub fn check(&self) -> Vec<FieldError> {
-        let mut errors = Vec::new();
+        let mut errors = check_pod_defaults(&self.pod_defaults);
         for (name, settings) in &self.pools {
+            errors.extend(check_object_name(
+                &format!("pools.{name}.runtime_class"),
+                settings.runtime_class.as_deref(),
+            ));
             let pool = pools::declared_pool(name, settings);
             if pool.accelerator.is_some() && pool.address.resource.is_none() {
                 let message =
@@ -66,4 +77,36 @@ impl KubernetesSettings {
     pub(crate) fn kubeconfig_source(&self) -> Option<KubeconfigSource> {
         Some(KubeconfigSource { path: self.kubeconfig.clone()?, context: self.context.clone() })
     }
+}
+
+/// Returns what is wrong with the `pod_defaults` of a cluster or a grant.
+pub fn check_pod_defaults(defaults: &PodDefaults) -> Vec<FieldError> {
+    let mut errors = Vec::new();
+    for (table, entries) in [("labels", &defaults.labels), ("annotations", &defaults.annotations)] {
+        for (key, value) in entries {
+            let message = if !label_syntax::is_key(key) {
+                "is not a valid key; expected a name with an optional domain, such as `example.org/team`"
+            } else if key.starts_with("tolvo/") || key == "app.kubernetes.io/managed-by" {
+                "is set by Tolvo"
+            } else if key == QUEUE_LABEL {
+                "is set from the grant's `queue`"
+            } else if table == "labels" && !label_syntax::is_value(value) {
+                "expected up to 63 letters, digits and `-_.`, with a letter or a digit at each end"
+            } else {
+                continue;
+            };
+            errors.push(FieldError::new(format!("pod_defaults.{table}.{key}"), message));
+        }
+    }
+    errors.extend(check_object_name("pod_defaults.service_account", defaults.service_account.as_deref()));
+    errors.extend(check_object_name("pod_defaults.priority_class", defaults.priority_class.as_deref()));
+
+    let context = defaults.security_context.clone().into();
+    strict::read::<PodSecurityContext>(&context, "pod_defaults.security_context", &mut errors);
+    errors
+}
+
+fn check_object_name(field: &str, name: Option<&str>) -> Option<FieldError> {
+    let message = "expected a Kubernetes name of lower-case letters, digits and `-.`";
+    name.filter(|name| !label_syntax::is_domain(name)).map(|_| FieldError::new(field, message))
 }

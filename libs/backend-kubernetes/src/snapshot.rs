@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use tolvo_model::record::Attempt;
 
 use crate::{
+    autoscaler::{self, ScaleUp},
     cache::MIN_LIST_INTERVAL,
     error::ApiError,
     kueue::Workload,
@@ -30,6 +31,8 @@ pub(crate) struct Snapshot {
     pub(crate) deleted_pods: HashMap<String, BTreeMap<u32, Pod>>,
     /// Why the Job controller last failed to create a pod, by attempt name.
     pub(crate) pod_creation_errors: HashMap<String, String>,
+    /// What an autoscaler has decided about each pod without a node, by the pod's uid.
+    pub(crate) scale_ups: HashMap<String, ScaleUp>,
     /// Kueue's Workloads, by the uid of their Job.
     pub(crate) workloads: HashMap<String, Workload>,
 }
@@ -111,6 +114,18 @@ impl Namespace {
                 incomplete.iter().filter_map(newest_error).collect()
             });
             snapshot.pod_creation_errors = errors.await.unwrap_or_default();
+        }
+
+        let pods = snapshot.pods.values().flat_map(BTreeMap::values);
+        let unscheduled: Vec<String> = pods
+            .filter(|pod| pod.condition("PodScheduled", "False").is_some())
+            .filter_map(ResourceExt::uid)
+            .collect();
+        if !unscheduled.is_empty() {
+            let decisions = self.cache.autoscaler_events.read(max_age, |events| {
+                autoscaler::decisions(unscheduled.iter().flat_map(|uid| events.group(uid)))
+            });
+            snapshot.scale_ups = decisions.await.unwrap_or_default();
         }
 
         let attempts: HashSet<&str> = attempts.iter().copied().collect();

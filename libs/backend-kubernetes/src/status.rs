@@ -1,8 +1,10 @@
 //! Derives the status of an attempt from its Job and its pods. Nothing here does I/O.
 
+mod needs_root;
 mod outcome;
 #[cfg(test)]
 mod tests;
+mod unschedulable;
 mod waiting;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -59,8 +61,11 @@ pub(crate) fn of_attempt(
         },
     };
 
+    let holds_resources =
+        matches!(phase, NativePhase::Ended(_)) && objects.pods.iter().any(|pod| pod.has_live_sidecar());
+    let phase = objects.with_details(phase);
     let allocated = started_at.map(|_| attempt.assignment.granted.clone());
-    Some(NativeStatus { started_at, allocated, ..NativeStatus::new(name, state, phase) })
+    Some(NativeStatus { started_at, allocated, holds_resources, ..NativeStatus::new(name, state, phase) })
 }
 
 /// What a snapshot holds for one attempt.
@@ -74,6 +79,19 @@ struct AttemptObjects<'a> {
 }
 
 impl AttemptObjects<'_> {
+    /// Adds what is known about the main pod's wait for a node, or about its need for root.
+    fn with_details(&self, phase: NativePhase) -> NativePhase {
+        let Some(pod) = self.main_pod else { return phase };
+        let scale_up = pod.metadata.uid.as_ref().and_then(|uid| self.snapshot.scale_ups.get(uid));
+        match (phase, scale_up) {
+            (NativePhase::Pending(wait), Some(scale_up)) if !pod.is_bound() && !pod.is_deleted() => {
+                NativePhase::Pending(unschedulable::with_scale_up(wait, scale_up))
+            }
+            (NativePhase::Ended(ending), _) => NativePhase::Ended(needs_root::explain_failure(ending, pod)),
+            (phase, _) => phase,
+        }
+    }
+
     fn all_pods_ended(&self) -> bool {
         self.pods.iter().all(|pod| pod.has_ended())
     }
@@ -95,7 +113,7 @@ impl AttemptObjects<'_> {
 
     /// Returns the final phase, if the attempt has ended.
     fn ended_phase(&self, job: &Job) -> Option<NamedPhase> {
-        // A collector keeps its pod, and so the Job, from ending. The exit of the job's container decides instead.
+        // A collector or a sidecar keeps its pod, and so the Job, from ending. The job's container decides instead.
         if let Some(pod) = self.main_pod
             && let Some(exit) = pod.exit_before_collection()
             && (exit.exit_code != 0 || (self.all_pods_ended() && self.has_all_pods()))

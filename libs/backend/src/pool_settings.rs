@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tolvo_model::{
     OptionValue,
     hardware::{Accelerator, AcceleratorKind, Device, MigProfile, Model, Vendor},
-    pool::{ImageSupport, NodeShape, Pool},
+    pool::{ImageSupport, NodeShape, Pool, Toleration},
     units::{ByteSize, Cpus, Quantity, Timespan},
 };
 use utoipa::ToSchema;
@@ -35,6 +35,9 @@ pub struct PoolSettings {
     pub resource: Option<String>,
     #[serde(default)]
     pub node_selector: BTreeMap<String, String>,
+    #[serde(default)]
+    pub tolerations: Vec<Toleration>,
+    pub runtime_class: Option<String>,
     pub properties: Option<Vec<String>>,
     #[schema(value_type = Option<u32>, minimum = 1)]
     pub ppn: Option<NonZeroU32>,
@@ -94,6 +97,8 @@ impl PoolSettings {
         pool.extra_per_node.extend(self.extra_per_node.clone());
         pool.labels.extend(self.labels.clone());
         pool.address.selector.extend(self.node_selector.clone());
+        pool.address.tolerations.extend(self.tolerations.clone());
+        pool.address.runtime_class = self.runtime_class.clone().or(pool.address.runtime_class);
         pool.address.resource = self.resource.clone().or(pool.address.resource);
         if let Some(image) = &self.default_image {
             pool.images = ImageSupport::Default(image.clone());

@@ -14,7 +14,10 @@ mod validation;
 mod variables;
 
 pub use self::{
-    devices::{MIG_PREFIX, PRODUCT_LABEL, WHOLE_DEVICES},
+    devices::{
+        GAUDI_DEVICES_VARIABLE, MIG_PREFIX, NVIDIA_DEVICES_VARIABLE, PRODUCT_LABEL, SHARED_SUFFIX,
+        WHOLE_DEVICES,
+    },
     names::{CONTAINER, QUEUE_LABEL},
     quantity::{millis, with_init_containers},
     reader::is_object,

@@ -26,6 +26,9 @@ pub struct PendingCleanup {
     /// Whether the job's record counts the files in the attempt's working directory. If not, cleanup adds them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_measured: bool,
+    /// Whether the attempt keeps its resources until it is cleaned up. If so, `keep_finished` does not apply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_resources: bool,
 }
 
 impl PendingCleanup {
@@ -37,14 +40,22 @@ impl PendingCleanup {
             sends: attempt.sends,
             sends_expire_at: attempt.sends_expire_at,
             ended_at,
+            holds_resources: attempt.holds_resources,
             is_measured: attempt.outputs.as_ref().is_some_and(|outputs| outputs.working_files.is_some()),
         }
+    }
+
+    /// Returns the time from which `keep_finished` is counted. The queue is ordered by it.
+    pub fn kept_since(&self) -> Timestamp {
+        if self.holds_resources { Timestamp::MIN } else { self.ended_at }
     }
 
     /// Returns whether the cleanup is due on a cluster that keeps finished jobs for `keep_finished`. It also waits
     /// until every submission has expired, because the objects that it removes are what stops a late copy from running.
     pub fn may_be_cleaned(&self, keep_finished: Duration, now: Timestamp) -> bool {
-        self.ended_at.checked_add(keep_finished).is_ok_and(|due| due <= now) && self.sends_expire_at <= now
+        // An attempt that holds resources has arrived, so if it was submitted only once, no copy is on its way.
+        let no_copy_can_arrive = self.sends_expire_at <= now || (self.holds_resources && self.sends == 1);
+        self.kept_since().checked_add(keep_finished).is_ok_and(|due| due <= now) && no_copy_can_arrive
     }
 }
 

@@ -73,6 +73,16 @@ string_enum! {
         Requeued = "requeued",
         /// The job's pod fits no node.
         Unschedulable = "unschedulable",
+        /// The nodes that could run the job's pod have a taint that it does not tolerate.
+        UntoleratedTaint = "untolerated_taint",
+        /// No node has the labels that the job's pod selects.
+        NoMatchingNode = "no_matching_node",
+        /// The job's pod requests more than any of its nodes has, even when empty.
+        TooLargeForNodes = "too_large_for_nodes",
+        /// An autoscaler is adding a node for the job's pod.
+        NodeStarting = "node_starting",
+        /// The job or its image needs root, and its pod may not have it.
+        NeedsRoot = "needs_root",
         /// The job's image cannot be pulled.
         ImagePull = "image_pull",
         /// The namespace's ResourceQuota has no room for the job.

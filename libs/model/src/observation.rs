@@ -89,6 +89,8 @@ pub struct NativeStatus {
     /// Whether the cluster always reports a job that a cancel has ended as cancelled. If so, a failure is the job's
     /// own.
     pub accounts_for_stops: bool,
+    /// Whether the attempt has ended and keeps its resources until it is cleaned up, as a pod with a sidecar does.
+    pub holds_resources: bool,
     pub started_at: Option<Timestamp>,
     pub allocated: Option<Allocation>,
 }
@@ -102,6 +104,7 @@ impl NativeStatus {
             restarts: None,
             earlier_runs: None,
             accounts_for_stops: false,
+            holds_resources: false,
             started_at: None,
             allocated: None,
         }

@@ -3,6 +3,7 @@
 mod address;
 mod load;
 mod shape;
+mod toleration;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ pub use self::{
     address::{PbsAddress, PbsDialect, PoolAddress},
     load::{Basis, NodeCapacity, PoolLoad, RemainingQuota, Reservation},
     shape::{NodeShape, NodeSize},
+    toleration::Toleration,
 };
 use crate::{
     hardware::Accelerator,

@@ -102,7 +102,7 @@ string_enum! {
         Busy = "busy",
         /// Other jobs are ahead in the cluster's queue.
         Priority = "priority",
-        /// The nodes that the job needs are down, drained or reserved.
+        /// The nodes that the job needs are down, drained or reserved, or the cluster has no such nodes at present.
         NodesUnavailable = "nodes_unavailable",
         /// A quota or limit of the cluster holds the job back.
         Quota = "quota",
@@ -193,11 +193,14 @@ impl Waiting {
 pub struct Failure {
     pub cause: Cause,
     pub message: String,
+    /// The finding that explains the failure, if it is more specific than `cause`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finding: Option<FindingCode>,
 }
 
 impl Failure {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: limit_message(message) }
+        Self { cause, message: limit_message(message), finding: None }
     }
 }
 

@@ -93,6 +93,7 @@ pub(crate) fn evaluate<'a>(
         on_behalf_of: user.origin.as_ref().map(|origin| origin.on_behalf_of.clone()),
         rate,
         image,
+        pod_defaults: target.grant.pod_defaults.clone(),
         pull_secrets: target.grant.pull_secrets.clone(),
         volumes: volumes.collect(),
         has_files: spec.has_files(),

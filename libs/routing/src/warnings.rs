@@ -1,6 +1,6 @@
 //! Warns a job's author about what they may not expect in the pool that the job is likely to run in.
 
-use tolvo_formats::native;
+use tolvo_formats::{kubernetes, native};
 use tolvo_model::{ClusterKind, Cpus, JobSpec, Reason, Warning, WarningCode, record::Assignment};
 
 use crate::{
@@ -19,6 +19,7 @@ pub(crate) fn collect(spec: &JobSpec, evaluation: &Evaluation) -> Vec<Warning> {
     warnings.extend(site_options::warnings(spec, target, assignment));
     warnings.extend(relative_workdir(spec, target));
     warnings.extend(omitted_requeue_option(spec));
+    warnings.extend(omitted_device_variables(spec, target));
     warnings.extend(cpus_rounded_up(spec, target, assignment));
     warnings.extend(missing_workdir(spec, target));
     warnings.extend(batch_script::warnings(spec, target));
@@ -67,6 +68,21 @@ fn omitted_requeue_option(spec: &JobSpec) -> Option<Warning> {
         let message = format!("`{option}` is left out: with the `retry` field, only Tolvo restarts the job");
         Some(Warning::new(WarningCode::Ignored, message).about(format!("native.{scheduler}.{option}")))
     })
+}
+
+/// Warns that a pod cannot choose its devices with a variable.
+fn omitted_device_variables(spec: &JobSpec, target: &TargetPool) -> Vec<Warning> {
+    let variables = [kubernetes::NVIDIA_DEVICES_VARIABLE, kubernetes::GAUDI_DEVICES_VARIABLE];
+    let warn = |name: &str| {
+        let message =
+            format!("`{name}` is left out: a pod sees the accelerators that it requests, and no others");
+        Warning::new(WarningCode::Ignored, message).about(format!("env.{name}"))
+    };
+    variables
+        .into_iter()
+        .filter(|name| target.pool.runs_pods() && spec.env.contains_key(*name))
+        .map(warn)
+        .collect()
 }
 
 /// Warns that a script with no working directory does not start where it was submitted.

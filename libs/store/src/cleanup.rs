@@ -19,7 +19,7 @@ impl WriteBatch {
         cleanups: &[PendingCleanup],
     ) -> Result<(), Error> {
         for cleanup in cleanups {
-            let entry = (cleanup.ended_at.as_second(), serde_json::to_string(cleanup)?);
+            let entry = (cleanup.kept_since().as_second(), serde_json::to_string(cleanup)?);
             self.add("ZADD", keys::pending_cleanups(project, &cleanup.cluster), entry);
         }
         Ok(())

@@ -52,15 +52,17 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
 
     let security_context = helper_security_context(&pod["containers"][0]);
     let timeout = staging.timeout.whole_secs().to_string();
-    let helper = |name, arguments| helper_container(name, arguments, &security_context, launch, staging);
+    let helper =
+        |name, arguments: &[&str]| helper_container(name, arguments, &security_context, launch, staging);
 
     let has_bundle = if spec.bundle.is_some() { "bundle" } else { "" };
-    let mut init_containers = vec![helper(STAGE_CONTAINER, ["stage", &timeout, has_bundle])];
+    let workdir = spec.workdir.as_deref().unwrap_or_default();
+    let mut init_containers = vec![helper(STAGE_CONTAINER, &["stage", &timeout, has_bundle, workdir])];
     init_containers.extend(pod["initContainers"].as_array().cloned().unwrap_or_default());
     pod["initContainers"] = init_containers.into();
 
     let time_limit_argument = time_limit.map(|seconds| seconds.to_string()).unwrap_or_default();
-    let collector = helper(COLLECT_CONTAINER, ["hold", &timeout, &time_limit_argument]);
+    let collector = helper(COLLECT_CONTAINER, &["hold", &timeout, &time_limit_argument]);
     merge(pod, json!({"containers": [collector], "shareProcessNamespace": true}));
 
     // The collector enforces the time limit, and the pod's deadline is the fallback. That deadline also ends a pod whose
@@ -97,13 +99,13 @@ fn can_signal_job(security_context: &Value, pod: &Value) -> bool {
 
 fn helper_container(
     name: &str,
-    arguments: [&str; 3],
+    arguments: &[&str],
     security_context: &Value,
     launch: &Launch,
     staging: &StagingConfig,
 ) -> Value {
     let command: Vec<String> =
-        helper_command(arguments).iter().map(|word| escape_dollars(word, &[])).collect();
+        helper_command(arguments.iter().copied()).iter().map(|word| escape_dollars(word, &[])).collect();
     json!({
         "name": name,
         "image": staging.image,

@@ -6,6 +6,7 @@ use tolvo_model::KubernetesOptions;
 
 use super::{
     container::{SCRIPT_VOLUME, job_container, ticket_variable},
+    devices::{add_node_access, hide_other_devices},
     helpers::{StagingConfig, add_helper_containers},
     merge::merge,
     user_fields::resolve_fields,
@@ -32,14 +33,7 @@ pub(super) fn pod_spec(launch: &Launch, options: &KubernetesOptions, staging: &S
     if let Some(time) = assignment.granted.time {
         pod["activeDeadlineSeconds"] = json!(time.whole_secs());
     }
-    if let Some(resource) = &assignment.address.resource
-        && assignment.granted.accelerator.is_some()
-    {
-        merge(
-            &mut pod,
-            json!({"tolerations": [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}]}),
-        );
-    }
+    add_node_access(&mut pod, launch);
     if spec.script.is_some() {
         let volume = json!({"name": SCRIPT_VOLUME, "configMap": {"name": launch.name, "defaultMode": 0o555}});
         merge(&mut pod, json!({"volumes": [volume]}));
@@ -59,6 +53,7 @@ pub(super) fn pod_spec(launch: &Launch, options: &KubernetesOptions, staging: &S
     if spec.has_files() {
         add_helper_containers(&mut pod, launch, staging);
     }
+    hide_other_devices(&mut pod, launch);
     pod
 }
 

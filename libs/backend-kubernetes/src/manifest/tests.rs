@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tolvo_backend::Launch;
 use tolvo_formats::kubernetes::QUEUE_LABEL;
 
-use super::{StagingConfig, job};
+use super::{SiteRules, StagingConfig, job};
 use crate::names::{COLLECT_CONTAINER, JOB_CONTAINER, Owner, STAGE_CONTAINER};
 
 /// Returns a launch of `spec` on one Gaudi node, under a Kueue queue.
@@ -98,4 +98,51 @@ fn a_script_without_a_shebang_gets_a_shell() {
     };
     assert_eq!(command("#!/bin/awk -f\n"), json!(["/tolvo/script", "$$(X)"]));
     assert_eq!(command("echo\n"), json!(["/bin/sh", "/tolvo/script", "$$(X)"]));
+}
+
+#[test]
+fn every_container_but_the_jobs_own_is_kept_from_all_devices() {
+    let variable = json!({"name": "HABANA_VISIBLE_DEVICES", "value": "all"});
+    let own = json!({"container": {"env": [variable]}, "pod": {"initContainers": [{"name": "own", "env": [variable]}]}});
+    let job = rendered(json!({"command": ["a"], "outputs": ["b"], "native": {"kubernetes": own}}));
+
+    let pod = &job["spec"]["template"]["spec"];
+    for container in ["initContainers", "containers"].into_iter().flat_map(|key| pod[key].as_array().unwrap())
+    {
+        let variables = container["env"].as_array().unwrap().iter();
+        let about_devices =
+            variables.filter(|variable| variable["name"].as_str().unwrap().ends_with("_DEVICES"));
+        let values: Vec<&Value> = about_devices.map(|variable| &variable["value"]).collect();
+        let expected: &[&str] =
+            if container["name"] == JOB_CONTAINER { &["void"] } else { &["void", "none"] };
+        assert_eq!(values, expected, "{container}");
+    }
+}
+
+fn with_defaults(defaults: Value, options: Value) -> Value {
+    let rules = SiteRules { defaults: serde_json::from_value(defaults).unwrap(), ..SiteRules::default() };
+    let job = rendered(json!({"command": ["a"], "outputs": ["b"], "native": {"kubernetes": options}}));
+    rules.apply(job)["spec"]["template"].take()
+}
+
+#[test]
+fn a_job_keeps_its_own_account_and_user_but_not_the_sites_labels() {
+    let defaults =
+        json!({"labels": {"team": "a"}, "service_account": "site", "security_context": {"runAsUser": 7}});
+    let pod = json!({"serviceAccountName": "own", "securityContext": {"runAsUser": 8}});
+    let template = with_defaults(defaults, json!({"labels": {"team": "b"}, "pod": pod}));
+    assert_eq!(
+        [&template["metadata"]["labels"]["team"], &template["spec"]["serviceAccountName"]],
+        ["a", "own"]
+    );
+    assert_eq!(template["spec"]["securityContext"], json!({"runAsUser": 8}));
+}
+
+#[test]
+fn an_image_that_is_declared_non_root_keeps_its_user_under_restricted() {
+    let pod = json!({"securityContext": {"runAsNonRoot": true}});
+    let template = with_defaults(json!({"security_level": "restricted"}), json!({"pod": pod}));
+    let user_of = |index: usize| &template["spec"]["containers"][index]["securityContext"]["runAsUser"];
+    assert_eq!([user_of(0), user_of(1)], [&Value::Null, &json!(1000)]);
+    assert!(template["spec"]["securityContext"].get("fsGroup").is_none());
 }

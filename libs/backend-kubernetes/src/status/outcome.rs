@@ -34,12 +34,15 @@ pub(super) fn is_failure(condition: &JobCondition) -> bool {
     matches!(condition.type_.as_str(), "Failed" | "FailureTarget")
 }
 
-/// Returns how the command ended in a pod that its collector still keeps.
+/// Returns how the command ended in a pod that its collector or a sidecar still keeps.
 ///
-/// In such a pod the collector enforces the time limit. Kubernetes does not know that, so only the run time shows it.
+/// A collector enforces the time limit. Kubernetes does not know that, so only the run time shows it.
 pub(super) fn ending_before_collection(pod: &Pod, attempt: &Attempt) -> Ending {
     let ending = ending(None, Some(pod));
-    let run_time = pod.started_at().map(|start| ending.at.duration_since(start).unsigned_abs());
+    // Without a collector the limit is the pod's deadline, which Kubernetes reports only once a sidecar has exited too.
+    let accepted_at = pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map(|time| time.0);
+    let counted_from = if attempt.assignment.has_files { pod.started_at() } else { accepted_at };
+    let run_time = counted_from.map(|start| ending.at.duration_since(start).unsigned_abs());
     let has_no_other_cause = ending.failure().is_none_or(|failure| failure.cause == Cause::ExitCode);
     match run_time.zip(attempt.assignment.granted.time) {
         Some((run_time, limit)) if run_time >= limit.duration() && has_no_other_cause => {

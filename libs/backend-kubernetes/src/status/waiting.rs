@@ -8,6 +8,7 @@ use tolvo_model::{
     observation::{NativePhase, StuckDeadline},
 };
 
+use super::{needs_root, unschedulable};
 use crate::{
     names::{JOB_CONTAINER, STAGE_CONTAINER},
     pod::PodExt,
@@ -37,8 +38,9 @@ pub(super) fn pod_creation_phase(error: Option<&str>, stuck_after: Duration) -> 
             pending(WaitReason::Other, message)
         }
         Some(message) if message.contains("violates PodSecurity") => {
-            let waiting =
-                Waiting::new(WaitReason::CannotStart, message).explained_by(FindingCode::PodSecurity);
+            let waiting = needs_root::explain_refusal(message).unwrap_or_else(|| {
+                Waiting::new(WaitReason::CannotStart, message).explained_by(FindingCode::PodSecurity)
+            });
             NativePhase::Stuck(waiting, StuckDeadline { cause: Cause::Rejected, after: stuck_after })
         }
         Some(message) => stuck(WaitReason::CannotStart, message, Cause::Rejected, stuck_after),
@@ -48,11 +50,7 @@ pub(super) fn pod_creation_phase(error: Option<&str>, stuck_after: Duration) -> 
 /// Returns how far a pod has come toward running its command. The result is never `Ended`.
 pub(super) fn pod_phase(pod: &Pod, stuck_after: Duration) -> NativePhase {
     if let Some(unscheduled) = pod.condition("PodScheduled", "False") {
-        let message = unscheduled.message.as_deref().unwrap_or("no node has room for it");
-        // A missing or unbound volume claim would block the pod in every pool of this cluster.
-        let lacks_claim = message.to_lowercase().contains("persistentvolumeclaim");
-        let reason = if lacks_claim { WaitReason::CannotStart } else { WaitReason::Busy };
-        return NativePhase::Pending(Waiting::new(reason, message).explained_by(FindingCode::Unschedulable));
+        return NativePhase::Pending(unschedulable::explain(pod, unscheduled));
     }
     if pod.is_running(STAGE_CONTAINER) {
         return pending(WaitReason::Staging, "its files are being copied to its node");
@@ -76,6 +74,9 @@ fn waiting_container_phase(waiting: &ContainerStateWaiting, stuck_after: Duratio
     let reason = waiting.reason.as_deref().unwrap_or("Waiting");
     let message =
         waiting.message.as_ref().map_or_else(|| reason.to_owned(), |message| format!("{reason}: {message}"));
+    if let Some(waiting) = needs_root::explain_refusal(&message) {
+        return NativePhase::Stuck(waiting, StuckDeadline { cause: Cause::Rejected, after: stuck_after });
+    }
     match reason {
         "InvalidImageName" | "ErrImageNeverPull" => {
             stuck(WaitReason::ImagePull, &message, Cause::Image, Duration::ZERO)

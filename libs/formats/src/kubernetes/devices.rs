@@ -13,11 +13,18 @@ pub const WHOLE_DEVICES: [(&str, AcceleratorKind, Vendor); 5] = [
 ];
 /// The prefix of the resources that stand for a MIG slice, such as `nvidia.com/mig-1g.10gb`.
 pub const MIG_PREFIX: &str = "nvidia.com/mig-";
+/// The suffix of the resources that stand for a share of a GPU or a slice, under time-slicing or MPS.
+pub const SHARED_SUFFIX: &str = ".shared";
+/// The variable from which NVIDIA's container runtime learns which GPUs a container gets.
+pub const NVIDIA_DEVICES_VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
+/// The same for Gaudi's container runtime.
+pub const GAUDI_DEVICES_VARIABLE: &str = "HABANA_VISIBLE_DEVICES";
 /// The node label that names the model of an NVIDIA GPU.
 pub const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
 
 /// Returns the accelerator that `resource` stands for, or `None` for any other resource.
 pub(super) fn accelerator_for(resource: &str) -> Option<AcceleratorRequest> {
+    let resource = resource.strip_suffix(SHARED_SUFFIX).unwrap_or(resource);
     let (domain, name) = resource.split_once('/')?;
     let of_kind = |kind| AcceleratorRequest { kind: Some(kind), ..AcceleratorRequest::default() };
     match WHOLE_DEVICES.iter().find(|(known, ..)| *known == resource) {

@@ -6,6 +6,7 @@ use crate::{
     allow_list::AllowList,
     identity::{Person, RunAs},
     names::{AttemptName, IssuerName, PoolName, UnixUser, UserId, VolumeName},
+    pod_defaults::PodDefaults,
     pool::Pool,
     site_options::SiteOptions,
     volume::Volume,
@@ -20,6 +21,8 @@ pub struct Grant {
     /// The objects in the grant's namespace that jobs may refer to, by name or pattern.
     pub objects: BTreeMap<ObjectKind, AllowList>,
     pub volumes: BTreeMap<VolumeName, Volume>,
+    /// What is added to the project's pods, on top of the cluster's defaults.
+    pub pod_defaults: Option<Box<PodDefaults>>,
     /// The Secrets in the grant's namespace that every image is pulled with.
     pub pull_secrets: Vec<String>,
     /// Set only if the cluster is a peer gateway.
@@ -88,6 +91,7 @@ impl Grant {
             pools: None,
             objects: BTreeMap::new(),
             volumes: BTreeMap::new(),
+            pod_defaults: None,
             pull_secrets: Vec::new(),
             borrowing: None,
             site_options: SiteOptions::default(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::toleration::Toleration;
 use crate::peer::PeerAddress;
 
 /// How to request a pool from its scheduler. Only the cluster's backend interprets these fields.
@@ -15,6 +16,12 @@ pub struct PoolAddress {
     pub resource: Option<String>,
     /// Labels that a node must have.
     pub selector: BTreeMap<String, String>,
+    /// The taints of the pool's nodes that its pods tolerate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// The RuntimeClass of the pool's pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime_class: Option<String>,
     pub pbs: Option<PbsAddress>,
     /// Where the pool is at its lender, if it is borrowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,6 +8,7 @@ use crate::{
     hardware::Accelerator,
     identity::{OnBehalfOf, RunAs},
     names::{ClusterName, PoolName, UserId, VolumeName},
+    pod_defaults::PodDefaults,
     pool::PoolAddress,
     site_options::SiteOptions,
     units::{ByteSize, Cpus, Quantity, Timespan},
@@ -52,6 +53,9 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<Rate>,
     pub image: Option<String>,
+    /// What the project's grant adds to the task's pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_defaults: Option<Box<PodDefaults>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pull_secrets: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -63,6 +63,9 @@ pub struct Attempt {
     /// Whether the cluster accepted the attempt at first, and refused it before it started.
     #[serde(rename = "was_turned_away", default, skip_serializing_if = "std::ops::Not::not")]
     pub was_refused_after_submit: bool,
+    /// Whether the attempt has ended and keeps its resources until it is cleaned up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_resources: bool,
     /// Whether the logs of all nodes are fully copied. This is set after the attempt ends.
     pub log_is_copied: bool,
     /// The result of collecting the attempt's files.

@@ -57,6 +57,7 @@ impl Attempt {
             withdrawal: None,
             withdrawal_came_too_late: false,
             was_refused_after_submit: false,
+            holds_resources: false,
             log_is_copied: false,
             outputs: None,
             copy_error: None,
@@ -236,6 +237,7 @@ impl Attempt {
         self.delivered_at.get_or_insert(now);
         self.native_state = Some(status.native_state.clone());
         self.allocated = status.allocated.clone().or(self.allocated.take());
+        self.holds_resources = status.holds_resources;
         self.absent_since = None;
         self.update_runs(status, asked_at, now);
 
@@ -272,7 +274,8 @@ impl Attempt {
                 self.phase = AttemptPhase::Pending(waiting.clone());
                 let since = *self.stuck_since.insert(stuck_since.unwrap_or(now));
                 if saturating_add(since, deadline.after) <= asked_at {
-                    self.request_stop(Outcome::Failed(Failure::new(deadline.cause, &waiting.message)));
+                    let failure = Failure::new(deadline.cause, &waiting.message);
+                    self.request_stop(Outcome::Failed(Failure { finding: waiting.finding, ..failure }));
                 }
             }
             NativePhase::Running => {

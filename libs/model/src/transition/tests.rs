@@ -152,6 +152,7 @@ fn assignment() -> Assignment {
         on_behalf_of: None,
         rate: None,
         image: None,
+        pod_defaults: None,
         pull_secrets: Vec::new(),
         volumes: [].into(),
         has_files: false,
@@ -455,6 +456,10 @@ fn cleanup_waits_for_the_log_and_for_every_copy_to_expire() {
     job.learn(Fact::LogCopied);
     let [cleanup] = &job.progress.new_cleanups(&running)[..] else { panic!() };
     assert!(!cleanup.may_be_cleaned(Duration::ZERO, job.now));
+    let with_sidecar =
+        |sends| crate::cleanup::PendingCleanup { holds_resources: true, sends, ..cleanup.clone() };
+    assert!(with_sidecar(1).may_be_cleaned(Duration::from_secs(3600), job.now));
+    assert!(!with_sidecar(2).may_be_cleaned(Duration::ZERO, job.now));
     job.advance_clock(SUBMISSION_VALIDITY.as_secs());
     assert!(cleanup.may_be_cleaned(Duration::ZERO, job.now));
     assert!(!cleanup.may_be_cleaned(Duration::from_secs(3600), job.now));

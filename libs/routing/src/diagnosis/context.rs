@@ -12,6 +12,12 @@ use crate::{ledger::Ledger, router::Router};
 /// The administrator's remedy for an image that a pod cannot pull.
 pub(super) const PULL_SECRET_ADVICE: &str =
     "If the registry is private, give the namespace a pull secret and list it in the grant's `pull_secrets`.";
+/// What the user can do about an image that needs root.
+pub(super) const ROOTLESS_IMAGE_ADVICE: &str = "Use an image that works without root: install its packages when it is built, and write only to the working \
+     directory or /tmp.";
+/// What an administrator can do about it.
+pub(super) const ALLOW_ROOT_ADVICE: &str = "To allow root, give the project a namespace whose Pod Security level is `baseline`, and set no user in \
+     `pod_defaults`.";
 
 /// One task of the job that is being diagnosed.
 #[derive(Clone, Copy)]

@@ -6,7 +6,9 @@ use tolvo_model::{
     status::Ending,
 };
 
-use super::context::{Context, PULL_SECRET_ADVICE, admin_remedy, finding};
+use super::context::{
+    ALLOW_ROOT_ADVICE, Context, PULL_SECRET_ADVICE, ROOTLESS_IMAGE_ADVICE, admin_remedy, finding,
+};
 
 /// Explains the failure of the diagnosed task.
 pub(super) fn explain(context: Context) -> Option<Finding> {
@@ -28,6 +30,14 @@ pub(super) fn explain(context: Context) -> Option<Finding> {
     }
 
     let (code, remedies) = code_and_remedies(context, failure.cause, allocation);
+    if failure.finding == Some(FindingCode::NeedsRoot) {
+        let remedies = remedies.into_iter().chain([admin_remedy(ALLOW_ROOT_ADVICE)]);
+        return Some(finding(
+            FindingCode::NeedsRoot,
+            format_args!("{message} {ROOTLESS_IMAGE_ADVICE}"),
+            remedies,
+        ));
+    }
     Some(finding(code, message, remedies))
 }
 

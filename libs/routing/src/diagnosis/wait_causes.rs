@@ -6,7 +6,9 @@ use tolvo_model::{
     record::{Assignment, Attempt},
 };
 
-use super::context::{Context, PULL_SECRET_ADVICE, admin_remedy, finding, sentence};
+use super::context::{
+    ALLOW_ROOT_ADVICE, Context, PULL_SECRET_ADVICE, ROOTLESS_IMAGE_ADVICE, admin_remedy, finding, sentence,
+};
 
 const RETURN_NODES_ADVICE: &str = "Return the nodes to service.";
 
@@ -100,8 +102,8 @@ fn explain_hold_for_slice(
 
 /// Whether the job will not start as it is, however long it waits.
 fn must_be_resubmitted(code: FindingCode) -> bool {
-    use FindingCode::{CannotStart, ImagePull, PodSecurity, TimeOverLimit};
-    matches!(code, TimeOverLimit | CannotStart | ImagePull | PodSecurity)
+    use FindingCode::{CannotStart, ImagePull, NeedsRoot, PodSecurity, TimeOverLimit};
+    matches!(code, TimeOverLimit | CannotStart | ImagePull | NeedsRoot | PodSecurity)
 }
 
 /// Adds to the stated `reason` what it means for the job.
@@ -138,6 +140,10 @@ fn elaborate(code: FindingCode, assignment: &Assignment, reason: String) -> Stri
             let image = assignment.image.as_deref().unwrap_or_default();
             format!("The image `{image}` cannot be pulled; check its name and tag. {reason}")
         }
+        FindingCode::NeedsRoot => format!("{reason} {ROOTLESS_IMAGE_ADVICE}"),
+        FindingCode::TooLargeForNodes => {
+            format!("{reason} Unless a larger node joins the cluster, the job must ask for less.")
+        }
         FindingCode::ResourceQuota => {
             format!("The job starts when the namespace's other pods leave room. {reason}")
         }
@@ -148,6 +154,7 @@ fn elaborate(code: FindingCode, assignment: &Assignment, reason: String) -> Stri
 /// Returns what an administrator could do about the wait, if anything.
 fn admin_advice(context: Context, code: FindingCode, assignment: &Assignment) -> Option<String> {
     let cluster = &assignment.cluster;
+    let pool = &assignment.pool;
     let project = &context.job.submission.project;
     Some(match code {
         FindingCode::QosLimit => "Raise the QOS's limit with `sacctmgr modify qos`.".to_owned(),
@@ -172,8 +179,22 @@ fn admin_advice(context: Context, code: FindingCode, assignment: &Assignment) ->
         FindingCode::ImagePull => PULL_SECRET_ADVICE.to_owned(),
         FindingCode::ResourceQuota => "Raise the namespace's ResourceQuota.".to_owned(),
         FindingCode::PodSecurity => format!(
-            "Relax the namespace's `pod-security.kubernetes.io/enforce` label, or take the setting out of `allow` \
-             under [clusters.{cluster}]."
+            "If the job asks for the refused setting, relax the namespace's `pod-security.kubernetes.io/enforce` \
+             label, or take the setting out of `allow` under [clusters.{cluster}]. Otherwise set \
+             `pod_defaults.security_level = \"restricted\"` in the project's grant."
+        ),
+        FindingCode::NeedsRoot => ALLOW_ROOT_ADVICE.to_owned(),
+        FindingCode::UntoleratedTaint => format!(
+            "If the pool's nodes have the taint, which `kubectl describe nodes` shows, list it in the `tolerations` \
+             of the pool {pool} under [clusters.{cluster}.pools]. Otherwise check the pool's `node_selector`."
+        ),
+        FindingCode::NoMatchingNode => format!(
+            "Check the `node_selector` of the pool {pool} under [clusters.{cluster}.pools]. An autoscaler adds a \
+             node only for labels that its node groups declare."
+        ),
+        FindingCode::TooLargeForNodes => format!(
+            "Correct the size of the pool {pool} under [clusters.{cluster}.pools], so that such a job is refused at \
+             once. If its nodes should have the devices, check their device plugin."
         ),
         FindingCode::ClusterUnreachable => {
             format!("Restore the gateway's connection to {cluster}. The job then continues by itself.")

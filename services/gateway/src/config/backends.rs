@@ -15,7 +15,8 @@ use tolvo_model::{ClusterKind, ClusterName, GatewayId, PoolName};
 use super::reader::Reader;
 
 // Of the keys of a pool that only some kinds support, these are the ones that each kind supports.
-const KUBERNETES_POOL_KEYS: &[&str] = &["default_image", "extra_per_node", "node_selector", "resource"];
+const KUBERNETES_POOL_KEYS: &[&str] =
+    &["default_image", "extra_per_node", "node_selector", "resource", "runtime_class", "tolerations"];
 const SLURM_POOL_KEYS: &[&str] = &["queue", "resource", "features"];
 const PBS_POOL_KEYS: &[&str] = &["queue", "resource", "properties", "ppn"];
 
@@ -145,6 +146,8 @@ fn validate_pools(
             ("properties", pool.properties.is_some()),
             ("queue", pool.queue.is_some()),
             ("resource", pool.resource.is_some()),
+            ("runtime_class", pool.runtime_class.is_some()),
+            ("tolerations", !pool.tolerations.is_empty()),
         ];
         for (key, is_set) in optional_keys {
             if is_set && !supported_keys.contains(&key) {

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tolvo_backend_kubernetes::check_pod_defaults;
 use tolvo_model::{
     ClusterKind, IssuerName, OptionValue, PoolName, ProjectName, UserId, VolumeName,
     allow_list::AllowList,
     identity::RunAs,
     names::UnixUser,
+    pod_defaults::PodDefaults,
     policy::{Borrowing, Grant, IdentityMapping, ObjectKind},
     schedulers::JobIdentity,
     volume::{Volume, VolumeSource},
@@ -40,6 +42,9 @@ pub(super) struct GrantSection {
     config_maps: Option<AllowList>,
     secrets: Option<AllowList>,
     volume_claims: Option<AllowList>,
+    /// What is added to each of the project's pods, on top of the cluster's `pod_defaults`.
+    #[schema(value_type = Option<Object>)]
+    pod_defaults: Option<PodDefaults>,
     #[serde(default)]
     pull_secrets: Vec<String>,
     /// The volumes by name. Each is a path, the name of a claim, or a table with `path` or `claim` and
@@ -65,6 +70,7 @@ impl GrantSection {
         };
         let borrowing = scheduler.is_lender().then(|| self.take_borrowing(path, reader));
         self.report_inapplicable_keys(path, kind, reader);
+        reader.report_all(path, self.pod_defaults.iter().flat_map(check_pod_defaults));
 
         let objects = [
             (ObjectKind::ConfigMap, self.config_maps),
@@ -85,6 +91,7 @@ impl GrantSection {
             pools: self.pools,
             objects,
             volumes,
+            pod_defaults: self.pod_defaults.map(Box::new),
             pull_secrets: self.pull_secrets,
             borrowing,
             site_options,
@@ -105,6 +112,7 @@ impl GrantSection {
         ];
         if !kind.descriptor().runs_pods {
             keys.extend([
+                ("pod_defaults", self.pod_defaults.is_some()),
                 ("pull_secrets", !self.pull_secrets.is_empty()),
                 ("config_maps", self.config_maps.is_some()),
                 ("secrets", self.secrets.is_some()),

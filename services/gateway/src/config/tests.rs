@@ -204,3 +204,27 @@ fn site_options_that_could_not_work_are_refused() {
         ]
     );
 }
+
+#[test]
+fn pod_defaults_and_tolerations_that_kubernetes_would_refuse_are_reported() {
+    let cluster = "[clusters.eks]\nkind = 'kubernetes'\n";
+    let grant = "[projects.a.clusters.eks]\nnamespace = 'a'\n";
+    for section in [cluster.to_owned(), format!("{cluster}{grant}")] {
+        for (line, expected) in [
+            ("labels.team = 'two words'", "pod_defaults.labels.team"),
+            ("labels.'tolvo/job' = 'a'", "is set by Tolvo"),
+            ("annotations.'a b' = 'c'", "is not a valid key"),
+            ("service_account = 'Trainer'", "pod_defaults.service_account"),
+            ("security_context.runAsUsr = 1", "runAsUser"),
+            ("security_level = 'strict'", "pod_defaults.security_level"),
+            ("label.a = 'b'", "labels"),
+        ] {
+            let errors = errors(&format!("{section}pod_defaults.{line}"));
+            assert!(errors.iter().any(|error| error.contains(expected)), "{line}: {errors:?}");
+        }
+    }
+    assert!(errors(&format!("{cluster}pools.a.tolerations = ['a:Never']"))[0].contains("NoSchedule"));
+    assert!(
+        errors("[clusters.a]\nkind = 'local'\npools.a.tolerations = ['a']")[0].contains("does not apply")
+    );
+}
