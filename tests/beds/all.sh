@@ -32,6 +32,7 @@ need_what_the_beds_need() {
     need containernetworking-plugins /usr/lib/cni/host-local
     need busybox-static /usr/share/doc/busybox-static/copyright /var/lib/dpkg/info/busybox-static.list
     need etcd-server etcd
+    need socat socat
     need jq jq
     need procps pkill
     need prometheus promtool
@@ -50,7 +51,7 @@ install_from_conda_forge() {
 }
 
 install_kubernetes() {
-    install_from_conda_forge kubernetes kubelet kubernetes-{server,node,client}=$kubernetes_release
+    install_from_conda_forge kubernetes coredns kubernetes-{server,node,client}=$kubernetes_release coredns=1.8.4
 }
 
 # Installs the programs that come from npm, conda-forge and PyPI.

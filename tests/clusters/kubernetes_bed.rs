@@ -26,6 +26,9 @@ const CLUSTER_SECTION: &str = "
     # This pool declares more devices than the node has.
     overstated = { accelerator = { kind = 'gaudi', count_per_node = 9 } }";
 
+/// What a log has between two runs of an attempt.
+pub const RESTART_NOTICE: &str = "\n[tolvo: the job was evicted, and its command starts again here]\n";
+
 pub struct Kubernetes {
     site: Site,
     pub namespace: String,
@@ -109,6 +112,34 @@ impl Kubernetes {
 
     pub async fn name_of(&self, kind: &str, job_id: &str) -> String {
         self.object(kind, job_id).await["metadata"]["name"].as_str().unwrap().to_owned()
+    }
+
+    /// Creates a claim that is bound to `directory` on the host.
+    pub async fn create_claim(&self, name: &str, directory: &str) {
+        let size = json!({"storage": "1Gi"});
+        let volume = json!({
+            "capacity": size,
+            "accessModes": ["ReadWriteMany"],
+            "hostPath": {"path": directory},
+            "claimRef": {"name": name, "namespace": self.namespace},
+        });
+        let claim = json!({"accessModes": ["ReadWriteMany"], "resources": {"requests": size}, "volumeName": self.namespace});
+        let object = |kind, name, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        self.apply(object("PersistentVolume", self.namespace.as_str(), volume)).await;
+        self.apply(object("PersistentVolumeClaim", name, claim)).await;
+    }
+
+    /// Suspends a job's Job as Kueue does to evict it, and waits until the Job controller has deleted its pods.
+    pub async fn suspend(&self, job_id: &str) {
+        self.patch_job(job_id, json!({"suspend": true})).await;
+        let are_deleted =
+            |pods: &Vec<Value>| pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_string());
+        eventually(async || ok_if(self.objects("pods", job_id).await, are_deleted)).await;
+    }
+
+    /// Lets a suspended Job run, as Kueue does to admit it.
+    pub async fn resume(&self, job_id: &str) {
+        self.patch_job(job_id, json!({"suspend": false})).await;
     }
 
     /// Merges `spec` into the spec of the Kubernetes Job that runs a Tolvo job.

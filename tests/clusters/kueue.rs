@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tolvo_tests::{conformance::Target, eventually, merged, ok_if};
 
 use crate::{
-    kubernetes_bed::Kubernetes,
+    kubernetes_bed::{Kubernetes, RESTART_NOTICE},
     kueue_stand_in::{admit, evict, recorded_message, write_workload, write_workload_of},
 };
 
@@ -36,12 +36,13 @@ async fn a_job_waits_for_admission_and_runs_again_after_an_eviction() {
     api.wait_for_finding(&id, "evicted").await;
 
     bed.patch_job(&id, json!({"suspend": false})).await;
-    api.wait_for_log_text(&id, "up\nup\n").await;
+    let both_runs = format!("up\n{RESTART_NOTICE}up\n");
+    api.wait_for_log_text(&id, &both_runs).await;
     assert_eq!(api.wait_for_state(&id, "running").await["attempts"][0]["restarts"], 1);
 
     api.cancel(&id).await.expect(200);
     api.wait_for_state(&id, "cancelled").await;
-    assert_eq!(api.full_log_text(&id).await, "up\nup\n");
+    assert_eq!(api.full_log_text(&id).await, both_runs);
 }
 
 #[tokio::test]

@@ -9,9 +9,9 @@ use futures::StreamExt;
 use tokio::{sync::Notify, time::timeout};
 use tolvo_backend::{
     Backend, Capabilities, CleanupOutcome, ClusterError, JobFiles, Launch, LogRead, LogRequest, NodeFiles,
-    PollSchedule, UploadStaging, async_trait,
+    PollSchedule, StagedFiles, UploadStaging, async_trait,
 };
-use tolvo_files::{Bundle, ByteStream, FileScript, Listing, download::Source};
+use tolvo_files::{ByteStream, FileScript, Listing, download::Source};
 use tolvo_model::{
     JobSpec, Timestamp,
     cleanup::PendingCleanup,
@@ -241,8 +241,8 @@ impl JobFiles for FaultyBackend {
 
 #[async_trait]
 impl UploadStaging for FaultyBackend {
-    async fn stage(&self, attempt: &Attempt, bundle: &Bundle) -> Result<(), ClusterError> {
+    async fn stage(&self, attempt: &Attempt, files: &StagedFiles) -> Result<(), ClusterError> {
         self.halt_if(Fault::HaltBeforeStage).await;
-        self.inner.capabilities().upload_staging.unwrap().stage(attempt, bundle).await
+        self.inner.capabilities().upload_staging.unwrap().stage(attempt, files).await
     }
 }

@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 use tolvo_backend::{
     AccessCheck, Backend, Capabilities, Check, CleanupOutcome, ClusterError, ClusterErrorKind, JobFiles,
-    Launch, LogRead, LogRequest, OrphanSweep, PollSchedule, PortForwarding, Tunnel, UploadStaging,
-    async_trait,
+    Launch, LogRead, LogRequest, OrphanSweep, PollSchedule, PortForwarding, StagedFiles, Tunnel,
+    UploadStaging, async_trait,
 };
-use tolvo_files::Bundle;
 use tolvo_model::{
     AttemptName, JobSpec, PortName, State, Timestamp, WaitReason,
     cleanup::PendingCleanup,
@@ -19,6 +18,7 @@ use tolvo_model::{
 };
 
 use crate::{
+    claim::{ClaimDirectory, Removal},
     cluster::{KubernetesCluster, join_limited},
     manifest,
     names::namespace_of,
@@ -42,14 +42,13 @@ impl KubernetesCluster {
         observations
     }
 
-    async fn clean_one(&self, cleanup: &PendingCleanup) -> Result<CleanupOutcome, ClusterError> {
+    async fn delete_objects(&self, cleanup: &PendingCleanup) -> Result<(), ClusterError> {
         let namespace = self.namespace(&cleanup.access);
-        if namespace.holds_files(cleanup.name.as_str()).await? {
+        if cleanup.on_claim.is_none() && namespace.holds_files(cleanup.name.as_str()).await? {
             let message = "the job's pod still holds files for its owner to download";
             return Err(ClusterError::new(ClusterErrorKind::NotReady, message));
         }
-        namespace.delete_attempt(cleanup.name.as_str()).await?;
-        Ok(CleanupOutcome::NothingRemains)
+        Ok(namespace.delete_attempt(cleanup.name.as_str()).await?)
     }
 }
 
@@ -129,7 +128,14 @@ impl Backend for KubernetesCluster {
     }
 
     async fn clean(&self, cleanups: &[&PendingCleanup]) -> Vec<Result<CleanupOutcome, ClusterError>> {
-        join_limited(cleanups.iter().map(|cleanup| self.clean_one(cleanup)).collect()).await
+        let deletions =
+            join_limited(cleanups.iter().map(|cleanup| self.delete_objects(cleanup)).collect()).await;
+        let directories: Vec<_> = cleanups
+            .iter()
+            .map(|cleanup| ClaimDirectory::new(&cleanup.name, cleanup.on_claim.as_deref()?))
+            .collect();
+        self.remove_on_claims(deletions.into_iter().zip(directories).collect(), Removal::UnchangedUpload)
+            .await
     }
 
     fn capabilities(&self) -> Capabilities<'_> {
@@ -152,8 +158,8 @@ impl Backend for KubernetesCluster {
 
 #[async_trait]
 impl UploadStaging for KubernetesCluster {
-    async fn stage(&self, attempt: &Attempt, bundle: &Bundle) -> Result<(), ClusterError> {
-        self.namespace_of(attempt).send_bundle(attempt, bundle).await
+    async fn stage(&self, attempt: &Attempt, files: &StagedFiles) -> Result<(), ClusterError> {
+        self.namespace_of(attempt).stage(attempt, files).await
     }
 }
 

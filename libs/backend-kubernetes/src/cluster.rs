@@ -38,6 +38,7 @@ const DEFAULT_STUCK_AFTER: Timespan = Timespan::from_secs(120);
 pub const DEFAULT_STAGING_IMAGE: &str = "docker.io/library/busybox:1.37";
 /// Kueue evicts a job whose pod has been unready for 30 minutes, and a pod that only holds its outputs is unready.
 const DEFAULT_STAGING_TIMEOUT: Timespan = Timespan::from_secs(1200);
+const DEFAULT_EVICTION_TIMEOUT: Timespan = Timespan::from_secs(120);
 const MAX_CONCURRENT_CALLS: usize = 8;
 
 /// The backend for one Kubernetes cluster.
@@ -77,6 +78,8 @@ impl KubernetesCluster {
             staging: StagingConfig {
                 image: settings.staging_image.unwrap_or_else(|| DEFAULT_STAGING_IMAGE.to_owned()),
                 timeout: settings.staging_timeout.unwrap_or(DEFAULT_STAGING_TIMEOUT),
+                collection_timeout: settings.collection_timeout.or(settings.staging_timeout),
+                eviction_timeout: settings.eviction_timeout.unwrap_or(DEFAULT_EVICTION_TIMEOUT),
                 cpus: settings.staging_cpus,
                 memory: settings.staging_memory,
             },

@@ -1,15 +1,16 @@
-//! Gives access to the files of a pod whose command has ended, for as long as its collecting container keeps it.
+//! Gives access to the files of an attempt: on its claim, or else for as long as its collecting container keeps its pod.
 
 use std::time::Duration;
 
 use tolvo_backend::{ClusterError, ClusterErrorKind, DirectoryHolds, JobFiles, NodeFiles, async_trait};
 use tolvo_files::{
-    FileScript, Listing,
+    ByteStream, FileScript, Listing,
     download::{self, Content, Source},
 };
 use tolvo_model::{JobSpec, kept_files::WorkingFiles, record::Attempt};
 
 use crate::{
+    claim::{ClaimDirectory, Removal},
     cluster::{KubernetesCluster, join_limited},
     exec::CollectorCommand,
     pod::PodExt,
@@ -24,12 +25,19 @@ fn missing_pod_message(attempt: &Attempt, node: u32) -> String {
 }
 
 impl KubernetesCluster {
-    /// Returns `None` if none of the attempt's pods holds its files any more.
-    async fn select_in_pods(
+    /// Returns `None` if the cluster no longer has any of the attempt's files.
+    async fn select(
         &self,
         attempt: &Attempt,
         script: &FileScript,
     ) -> Result<Option<Vec<Source>>, ClusterError> {
+        if attempt.assignment.work_claim.is_some() {
+            let reply = self.select_on_claim(attempt, "", script).await?;
+            let source =
+                |reply| Source { prefix: download::node_directory(0), content: Content::ScriptReply(reply) };
+            return Ok(reply.map(|reply| vec![source(reply)]));
+        }
+
         let namespace = self.namespace_of(attempt);
         let mut sources = Vec::new();
         for node in 0..attempt.assignment.ranks {
@@ -41,6 +49,22 @@ impl KubernetesCluster {
         }
         let has_a_pod = sources.iter().any(|source| matches!(source.content, Content::ScriptReply(_)));
         Ok(has_a_pod.then_some(sources))
+    }
+
+    async fn run_listing(
+        &self,
+        attempt: &Attempt,
+        script: &FileScript,
+        paths: &[String],
+    ) -> Result<Option<Listing>, ClusterError> {
+        let Some(sources) = self.select(attempt, script).await? else { return Ok(None) };
+        let mut listing = download::list(sources, paths).await.map_err(|error| {
+            ClusterError::new(ClusterErrorKind::InvalidReply, "the pod's files could not be listed")
+                .with_source(error)
+        })?;
+        listing.directory =
+            ClaimDirectory::of(attempt).map(ClaimDirectory::display_path).or(listing.directory);
+        Ok(Some(listing))
     }
 
     async fn notify_collectors(
@@ -57,42 +81,52 @@ impl JobFiles for KubernetesCluster {
     async fn collect(
         &self,
         attempt: &Attempt,
-        _: &JobSpec,
+        spec: &JobSpec,
         node: u32,
         script: &FileScript,
     ) -> Result<NodeFiles, ClusterError> {
+        if let Some(directory) = ClaimDirectory::of(attempt) {
+            if node > 0 {
+                return Ok(NodeFiles::SharedWithFirstNode);
+            }
+            let reply =
+                self.select_on_claim(attempt, spec.workdir.as_deref().unwrap_or_default(), script).await?;
+            let removed = || NodeFiles::Gone(format!("{} has been removed", directory.display_path()));
+            return Ok(reply.map_or_else(removed, NodeFiles::ScriptReply));
+        }
+
         let reply = self.namespace_of(attempt).select_files(attempt, node, script).await?;
         Ok(reply.map_or_else(|| NodeFiles::Gone(missing_pod_message(attempt, node)), NodeFiles::ScriptReply))
     }
 
-    async fn measure(&self, _: &Attempt) -> Result<Option<WorkingFiles>, ClusterError> {
-        Ok(None)
+    async fn measure(&self, attempt: &Attempt) -> Result<Option<WorkingFiles>, ClusterError> {
+        if attempt.assignment.work_claim.is_none() {
+            return Ok(None);
+        }
+        Ok(self.run_listing(attempt, &FileScript::measure(), &[]).await?.map(Listing::into_working_files))
     }
 
     async fn list(&self, attempt: &Attempt, paths: &[String]) -> Result<Option<Listing>, ClusterError> {
-        let Some(sources) = self.select_in_pods(attempt, &FileScript::list(paths)).await? else {
-            return Ok(None);
-        };
-        let listing = download::list(sources, paths).await;
-        listing.map(Some).map_err(|error| {
-            ClusterError::new(ClusterErrorKind::InvalidReply, "the pod's files could not be listed")
-                .with_source(error)
-        })
+        self.run_listing(attempt, &FileScript::list(paths), paths).await
     }
 
     async fn read(&self, attempt: &Attempt, paths: &[String]) -> Result<Option<Vec<Source>>, ClusterError> {
-        self.select_in_pods(attempt, &FileScript::fetch(paths)).await
+        self.select(attempt, &FileScript::fetch(paths)).await
     }
 
     async fn remove(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
-        join_limited(attempts.iter().map(|attempt| self.release(attempt)).collect()).await
+        let releases = join_limited(attempts.iter().map(|attempt| self.release(attempt)).collect()).await;
+        let directories: Vec<_> = attempts.iter().copied().map(ClaimDirectory::of).collect();
+        let results =
+            self.remove_on_claims(releases.into_iter().zip(directories).collect(), Removal::Everything).await;
+        results.into_iter().map(|result| result.map(drop)).collect()
     }
 }
 
 #[async_trait]
 impl DirectoryHolds for KubernetesCluster {
     fn extension_interval(&self) -> Duration {
-        self.staging.timeout.duration() / EXTENSIONS_PER_TIMEOUT
+        self.staging.shortest_hold().duration() / EXTENSIONS_PER_TIMEOUT
     }
 
     async fn extend(&self, attempt: &Attempt) -> Result<(), ClusterError> {
@@ -113,5 +147,28 @@ impl DirectoryHolds for KubernetesCluster {
 
     async fn release(&self, attempt: &Attempt) -> Result<(), ClusterError> {
         self.notify_collectors(attempt, CollectorCommand::Release).await
+    }
+
+    async fn read_evicted(
+        &self,
+        attempt: &Attempt,
+        node: u32,
+        script: &FileScript,
+    ) -> Result<Option<ByteStream>, ClusterError> {
+        let namespace = self.namespace_of(attempt);
+        let Some(pod) = namespace.evicted_pod(attempt, node).await? else { return Ok(None) };
+        if !pod.has_started() {
+            return namespace.notify(&pod, CollectorCommand::Release).await.map(|()| None);
+        }
+        namespace.create_eviction_marker(attempt).await?;
+        namespace.gather(&pod, "", script).await.map(Some)
+    }
+
+    async fn release_evicted(&self, attempt: &Attempt, node: u32) -> Result<(), ClusterError> {
+        let namespace = self.namespace_of(attempt);
+        match namespace.evicted_pod(attempt, node).await? {
+            Some(pod) => namespace.notify(&pod, CollectorCommand::Release).await,
+            None => Ok(()),
+        }
     }
 }

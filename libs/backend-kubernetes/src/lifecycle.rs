@@ -16,6 +16,7 @@ use tolvo_model::{
 
 use crate::{
     error::ApiError,
+    exec::CollectorCommand,
     manifest::{self, SiteRules, StagingConfig},
     names::COLLECT_CONTAINER,
     namespace::{Namespace, NamespacedKind},
@@ -86,9 +87,17 @@ impl Namespace {
         Ok(())
     }
 
-    /// Whether a pod of the attempt has ended its command and still holds its files.
+    /// Whether a pod of the attempt has ended its command and still holds its files. No gateway will collect them any
+    /// more, so such a pod is told to wait only for the staging timeout.
     pub(crate) async fn holds_files(&self, attempt: &str) -> Result<bool, ApiError> {
-        Ok(self.pods_running(attempt, COLLECT_CONTAINER).await?.iter().any(Pod::has_ended))
+        let mut pods = self.pods_running(attempt, COLLECT_CONTAINER).await?;
+        pods.retain(Pod::has_ended);
+        for pod in &pods {
+            if let Err(error) = self.notify(pod, CollectorCommand::Shorten).await {
+                tracing::debug!(attempt, error = error.detail(), "cannot shorten a pod's wait");
+            }
+        }
+        Ok(!pods.is_empty())
     }
 
     /// Whether the cache shows anything that [`Self::delete_orphans`] might delete.

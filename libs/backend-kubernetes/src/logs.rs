@@ -4,6 +4,7 @@
 //! with it, and a request for a rotated log returns only the newest file.
 
 mod decoder;
+mod notices;
 mod stream;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};

@@ -1,5 +1,6 @@
 //! Builds the manifests of the objects that an attempt consists of. Nothing here does I/O.
 
+mod claim_job;
 mod container;
 mod container_list;
 mod devices;
@@ -15,6 +16,7 @@ mod user_fields;
 mod volumes;
 
 pub(crate) use self::{
+    claim_job::{ClaimJob, ClaimScope},
     helpers::{StagingConfig, helper_command},
     network::declared_port,
     objects::{dependent_objects, job, ticket},

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 pub(crate) use tolvo_formats::kubernetes::CONTAINER as JOB_CONTAINER;
-use tolvo_model::{ClusterName, identity::RunAs};
+use tolvo_model::{AttemptName, ClusterName, identity::RunAs};
 
 /// The label that holds the name of the attempt that an object belongs to.
 pub(crate) const ATTEMPT_LABEL: &str = "tolvo/attempt";
@@ -17,6 +17,13 @@ pub(crate) const INDEX_ANNOTATION: &str = "batch.kubernetes.io/job-completion-in
 /// The annotation of a pod whose user the site or Tolvo has chosen, and not the job. Its value is the user's id.
 pub(crate) const ASSIGNED_USER_ANNOTATION: &str = "tolvo/assigned-user";
 
+/// The annotation of a pod whose collector keeps it during an eviction, until its files are saved.
+pub(crate) const SAVES_FILES_ANNOTATION: &str = "tolvo/saves-files";
+/// The label of a Job and a pod that reach a claim's working directories. It holds the Job's name.
+pub(crate) const CLAIM_JOB_LABEL: &str = "tolvo/files";
+
+/// The only container of such a pod.
+pub(crate) const CLAIM_CONTAINER: &str = "tolvo-files";
 /// The init container that receives and unpacks a job's upload.
 pub(crate) const STAGE_CONTAINER: &str = "tolvo-stage";
 /// The container that keeps a pod alive after its command has ended, until its outputs are collected.
@@ -48,4 +55,24 @@ impl Owner {
 
 pub(crate) fn namespace_of(run_as: &RunAs) -> &str {
     run_as.namespace().unwrap_or_default()
+}
+
+/// Returns the name of the ConfigMap whose existence tells an attempt's next pod to wait for the files of its last.
+pub(crate) fn eviction_marker(attempt: &AttemptName) -> String {
+    format!("{attempt}-evicted")
+}
+
+/// Returns the directory of a claim that holds the directories of all attempts of this attempt's job.
+pub(crate) fn job_directory(attempt: &AttemptName) -> String {
+    let job = attempt.job_and_task().map_or_else(|| attempt.to_string(), |(job, _)| job.to_string());
+    format!("jobs/{job}")
+}
+
+/// Returns an attempt's directory on a claim. Its subdirectory `work` is the working directory.
+pub(crate) fn attempt_directory(attempt: &AttemptName) -> String {
+    format!("{}/{attempt}", job_directory(attempt))
+}
+
+pub(crate) fn queue_of(run_as: &RunAs) -> Option<&str> {
+    if let RunAs::Namespace { queue, .. } = run_as { queue.as_deref() } else { None }
 }

@@ -47,15 +47,21 @@ impl Namespace {
         let mut observations = Vec::new();
         for (attempt, status) in attempts.iter().zip(statuses) {
             observations.push(match (status, &direct) {
-                (Some(status), _) => status.into(),
+                (Some(status), _) => self.conclude(attempt, status, &cached).await,
                 (None, Err(error)) => poll_failure(error.clone()),
                 (None, Ok(direct)) => match status::of_attempt(attempt, direct, stuck_after, now) {
-                    Some(status) => status.into(),
+                    Some(status) => self.conclude(attempt, status, direct).await,
                     None => self.observe_missing(attempt).await.unwrap_or_else(poll_failure),
                 },
             });
         }
         observations
+    }
+
+    /// An attempt's end is reported only once its command cannot start again.
+    async fn conclude(&self, attempt: &Attempt, status: NativeStatus, snapshot: &Snapshot) -> Observation {
+        let prevented = self.prevent_restart(attempt, &status, snapshot).await;
+        prevented.map_or_else(poll_failure, |()| status.into())
     }
 
     /// Observes an attempt for which a direct read has found neither a Job nor a pod.

@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::{
 use kube::ResourceExt;
 use tolvo_model::Timestamp;
 
-use crate::names::{ATTEMPT_LABEL, COLLECT_CONTAINER, INDEX_ANNOTATION, JOB_CONTAINER};
+use crate::names::{
+    ATTEMPT_LABEL, COLLECT_CONTAINER, INDEX_ANNOTATION, JOB_CONTAINER, SAVES_FILES_ANNOTATION,
+};
 
 /// Whether a pod's kubelet read the attempt's ticket before it was deleted.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +32,8 @@ pub(crate) trait PodExt {
     fn rank(&self) -> u32;
     /// Whether the pod is being deleted.
     fn is_deleted(&self) -> bool;
+    /// Whether the pod is being deleted, and its collector keeps it until its files are saved.
+    fn has_files_to_save(&self) -> bool;
     /// Whether the scheduler has given the pod a node.
     fn is_bound(&self) -> bool;
     /// Whether the pod has ordinary containers besides the job's.
@@ -145,6 +149,12 @@ impl PodExt for Pod {
 
     fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    fn has_files_to_save(&self) -> bool {
+        self.is_deleted()
+            && self.is_running(COLLECT_CONTAINER)
+            && self.annotations().contains_key(SAVES_FILES_ANNOTATION)
     }
 
     fn is_bound(&self) -> bool {

@@ -25,8 +25,12 @@ pub struct KubernetesSettings {
     pub stuck_after: Option<Timespan>,
     /// The image of the containers that transfer a job's files. It must have the commands that BusyBox has.
     pub staging_image: Option<String>,
-    /// How long a pod waits to receive its upload, or to have its outputs collected.
+    /// How long a pod waits to receive its upload, or for its owner to download files that could not be stored.
     pub staging_timeout: Option<Timespan>,
+    /// How long a pod whose command has ended keeps its files, and its devices, for a gateway that is down.
+    pub collection_timeout: Option<Timespan>,
+    /// How much longer than its command an evicted pod may stay, so that the gateway can save its files.
+    pub eviction_timeout: Option<Timespan>,
     /// The CPUs that each file transfer container requests. Set this if a LimitRange requires a minimum.
     pub staging_cpus: Option<Cpus>,
     /// The memory that each file transfer container requests. Set this if a LimitRange requires a minimum.

@@ -1,6 +1,7 @@
 //! Derives the status of an attempt from its Job and its pods. Nothing here does I/O.
 
 mod needs_root;
+mod eviction;
 mod outcome;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use tolvo_model::{
     status::{Ending, Outcome},
 };
 
+pub(crate) use self::eviction::finished_run;
 use crate::{
     pod::PodExt,
     snapshot::{Snapshot, is_suspended},
@@ -35,9 +37,17 @@ pub(crate) fn of_attempt(
     now: Timestamp,
 ) -> Option<NativeStatus> {
     let name = attempt.name.as_str();
+    if let Some(run) = finished_run(attempt, snapshot) {
+        let status = NativeStatus::new(name, "Evicted", NativePhase::Ended(run.ending));
+        let allocated = Some(attempt.assignment.granted.clone());
+        return Some(NativeStatus { started_at: run.started_at, allocated, ..status });
+    }
+
     let job = snapshot.jobs.get(name);
     let pods: Vec<&Pod> = snapshot.pods.get(name).into_iter().flat_map(BTreeMap::values).collect();
     let started_at = pods.iter().filter_map(|pod| pod.started_at()).min();
+
+    let has_files_to_save = pods.iter().any(|pod| pod.has_files_to_save());
 
     let main_pod = pods.iter().copied().min_by_key(|pod| relevance(pod, stuck_after));
     let objects = AttemptObjects { attempt, snapshot, pods, main_pod, stuck_after };
@@ -65,7 +75,7 @@ pub(crate) fn of_attempt(
         matches!(phase, NativePhase::Ended(_)) && objects.pods.iter().any(|pod| pod.has_live_sidecar());
     let phase = objects.with_details(phase);
     let allocated = started_at.map(|_| attempt.assignment.granted.clone());
-    Some(NativeStatus { started_at, allocated, holds_resources, ..NativeStatus::new(name, state, phase) })
+    Some(NativeStatus { started_at, allocated, holds_resources, has_files_to_save, ..NativeStatus::new(name, state, phase) })
 }
 
 /// What a snapshot holds for one attempt.

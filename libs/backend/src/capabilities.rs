@@ -1,9 +1,12 @@
 //! The features that only some clusters have. Each feature is a trait.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use async_trait::async_trait;
-use tolvo_files::Bundle;
+use tolvo_files::{ArchiveId, Bundle, ByteStream, FileScript, FileStore};
 use tolvo_model::{
     AttemptName, JobSpec, PortName, Timestamp, cluster::Inventory, identity::RunAs, record::Attempt,
 };
@@ -43,6 +46,19 @@ pub trait DirectoryHolds: Send + Sync {
 
     /// Lets the pod end. The engine calls this once the pod's files are stored.
     async fn release(&self, attempt: &Attempt) -> Result<(), ClusterError>;
+
+    /// Runs `script` in the pod of `node` that is being evicted, once its command has stopped. The node's next pod will
+    /// wait for [`UploadStaging::stage`]. Returns `None` if the node has no such pod. A pod in which the command
+    /// never ran is released instead.
+    async fn read_evicted(
+        &self,
+        attempt: &Attempt,
+        node: u32,
+        script: &FileScript,
+    ) -> Result<Option<ByteStream>, ClusterError>;
+
+    /// Lets the evicted pod of `node` end before its grace period does.
+    async fn release_evicted(&self, attempt: &Attempt, node: u32) -> Result<(), ClusterError>;
 }
 
 /// A scheduler that Tolvo shares with a whole site, and must therefore call sparingly. The engine takes its inventory
@@ -101,6 +117,14 @@ pub trait SshMetrics: Send + Sync {
 /// Sends an upload to an attempt after it was submitted. A cluster needs this if it has no disk until the job has a node.
 #[async_trait]
 pub trait UploadStaging: Send + Sync {
-    /// Sends `bundle` to an attempt that a poll has found waiting with the reason `staging`.
-    async fn stage(&self, attempt: &Attempt, bundle: &Bundle) -> Result<(), ClusterError>;
+    /// Sends `files` to an attempt that a poll has found waiting with the reason `staging`.
+    async fn stage(&self, attempt: &Attempt, files: &StagedFiles) -> Result<(), ClusterError>;
+}
+
+/// What a working directory holds when a run starts.
+pub struct StagedFiles {
+    pub bundle: Option<Bundle>,
+    /// The archives in `store` that were saved from evicted pods, by node. They are unpacked over the upload.
+    pub saved: BTreeMap<u32, ArchiveId>,
+    pub store: FileStore,
 }

@@ -24,7 +24,7 @@ pub use backend::{Backend, CleanupOutcome};
 pub use bundle::{BUNDLE_EXPIRED, open_bundle};
 pub use capabilities::{
     AccessCheck, Capabilities, DirectoryHolds, MeteredScheduler, OrphanSweep, PortForwarding, SshMetrics,
-    UploadStaging,
+    StagedFiles, UploadStaging,
 };
 pub use check::{Check, CheckResult};
 pub use error::{ClusterError, ClusterErrorKind};

@@ -75,9 +75,10 @@ async fn remove_files(engine: &Engine, job: &ActiveJob, kept: &KeptFiles) -> Res
             engine.files.remove_archives(&archive).await?;
         }
         engine.store.invalidate_storage_count(&job.key.project).await?;
-        // A pod still has its files only if the gateway could not store them all.
+        // A pod still has its files only if they are on a claim, or if the gateway could not store them all.
         attempts.retain(|(_, attempt)| {
-            attempt.outputs.as_ref().is_some_and(|outputs| outputs.not_stored.is_some())
+            attempt.assignment.has_lasting_disk()
+                || attempt.outputs.as_ref().is_some_and(|outputs| outputs.not_stored.is_some())
         });
     }
     if attempts.is_empty() {

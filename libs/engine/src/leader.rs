@@ -8,6 +8,7 @@ mod cancel;
 mod cleanup;
 mod collect;
 mod demand;
+mod eviction;
 mod inventory;
 mod inventory_timing;
 mod logs;

@@ -3,6 +3,8 @@
 //! The files that the job's `outputs` name go in one archive, which the whole project may read. A pod has no
 //! persistent disk, so all its other new or changed files go in a second archive, which only the job's owner may read.
 
+mod evicted_run;
+
 use std::{
     collections::BTreeSet,
     fmt::Display,

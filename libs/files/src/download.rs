@@ -62,15 +62,15 @@ fn paths_that_must_match(paths: &[String]) -> Vec<String> {
 }
 
 /// Selects files by the paths and patterns that a user gave, and tracks which of those have not matched.
-struct PathFilter {
+pub(crate) struct PathFilter {
     /// Each pattern as the user wrote it, and compiled.
     patterns: Vec<(String, Gitignore)>,
-    unmatched: Vec<String>,
+    pub(crate) unmatched: Vec<String>,
     selects_everything: bool,
 }
 
 impl PathFilter {
-    fn new(paths: &[String]) -> Self {
+    pub(crate) fn new(paths: &[String]) -> Self {
         let compile = |path: &String| {
             let mut builder = GitignoreBuilder::new("");
             let relative: PathBuf =
@@ -86,7 +86,7 @@ impl PathFilter {
         }
     }
 
-    fn selects(&mut self, path: &Path) -> bool {
+    pub(crate) fn selects(&mut self, path: &Path) -> bool {
         let mut is_selected = self.selects_everything;
         for (text, pattern) in &self.patterns {
             let is_inside = Path::new(".").join(path).starts_with(Path::new(".").join(text));

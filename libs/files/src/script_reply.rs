@@ -6,6 +6,7 @@ use std::{
 };
 
 use tolvo_archive::{Entry, EntryError, EntryKind, for_each_entry, read_report};
+use tolvo_model::{FileLocation, kept_files::WorkingFiles};
 
 use crate::{
     error::Error,
@@ -67,6 +68,18 @@ impl Listing {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// Describes the listed directory, which stays in its cluster.
+    pub fn into_working_files(self) -> WorkingFiles {
+        WorkingFiles {
+            location: FileLocation::Cluster,
+            directory: self.directory,
+            // A directory that cannot be read may hold results, so it counts as a file.
+            files: self.files + self.errors.len() as u64,
+            bytes: self.bytes,
+            expires_at: None,
         }
     }
 

@@ -154,7 +154,10 @@ fn parse_yaml(text: &str) -> Result<ParsedJob, Vec<FieldError>> {
     let documents = yaml::parse(text).map_err(|error| vec![error])?;
     let trees: Vec<(Value, FieldLines)> = documents.iter().map(Document::to_tree).collect();
     if trees.iter().any(|(tree, _)| kubernetes::is_object(tree)) {
-        return kubernetes::read(&trees);
+        if kubernetes::count_jobs(&trees) > 1 {
+            return Err(vec![spec::unexpected_workflow().at(1)]);
+        }
+        return kubernetes::read(&trees)?.pop().ok_or_else(|| file_error(NOTHING_TO_RUN));
     }
 
     let is_job_list = trees.iter().any(|(tree, _)| spec::is_job_list(tree));

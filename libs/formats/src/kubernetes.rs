@@ -1,10 +1,14 @@
-//! Reads Kubernetes Job manifests, and checks what `native.kubernetes` asks for.
+//! Reads Kubernetes manifests, and checks what `native.kubernetes` asks for.
 
 mod container;
 mod devices;
+mod host_names;
 mod job;
+mod job_set;
 mod names;
+mod operator;
 mod policy;
+mod pytorch_job;
 mod quantity;
 mod reader;
 mod references;
@@ -18,13 +22,13 @@ pub use self::{
         GAUDI_DEVICES_VARIABLE, MIG_PREFIX, NVIDIA_DEVICES_VARIABLE, PRODUCT_LABEL, SHARED_SUFFIX,
         WHOLE_DEVICES,
     },
-    names::{CONTAINER, QUEUE_LABEL},
+    names::{CONTAINER, FIRST_NODE_VARIABLE, PROCESSES_PER_NODE_VARIABLE, QUEUE_LABEL},
     quantity::{millis, with_init_containers},
     reader::is_object,
     references::{Reference, references, rename_references},
 };
 pub(crate) use self::{
     policy::{SETTINGS, name_error, required_settings},
-    reader::read,
+    reader::{count_jobs, read},
     validation::validate,
 };

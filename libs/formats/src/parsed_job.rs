@@ -47,6 +47,15 @@ impl ParsedJob {
         self.warnings.push(warning);
     }
 
+    /// Takes over the errors and warnings of another part of the same file.
+    pub(crate) fn add_problems_of(&mut self, other: Self) {
+        self.errors.extend(other.errors);
+        self.errors.truncate(MAX_ERRORS);
+        for warning in other.warnings {
+            self.warn(warning.line, warning.code, warning.message);
+        }
+    }
+
     /// Warns that something in the file has no effect.
     pub(crate) fn warn_ignored(
         &mut self,

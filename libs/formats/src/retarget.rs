@@ -108,6 +108,13 @@ fn remove_scheduler_settings(parsed: &mut ParsedJob, origin: ClusterKind) {
     }
 
     let native = std::mem::take(&mut parsed.spec.native);
+    if let Some(operator) = native.kubernetes.as_ref().and_then(|options| options.operator) {
+        let message = format!(
+            "a {operator:?} gets the variables that its code expects only on Kubernetes; to run it elsewhere, write a \
+             spec whose command reads TOLVO_NODE_RANK, MASTER_ADDR and MASTER_PORT"
+        );
+        parsed.error(parsed.lines.of("resources.nodes"), "placement", message);
+    }
     for setting in lost_settings(&native, origin) {
         let line = parsed.lines.of(&format!("native.{origin}.{setting}"));
         parsed.warn(

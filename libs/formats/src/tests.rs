@@ -4,6 +4,7 @@ mod layouts;
 mod limits;
 mod manifests;
 mod native;
+mod operators;
 mod pbs;
 mod pods;
 mod properties;

@@ -1,6 +1,6 @@
 //! Reads a workflow: several jobs that may depend on one another by name.
 //!
-//! A workflow is written as several YAML documents, or as a list under the key `jobs`.
+//! A workflow is written as several YAML documents, as a list under the key `jobs`, or as manifests of several Jobs.
 
 mod graph;
 
@@ -12,7 +12,8 @@ use crate::{
     import::{self, Import, Imported},
     kubernetes,
     spec::{self, JOBS_KEY},
-    strict, text, yaml,
+    strict, text,
+    yaml::{self, Document},
 };
 
 const MAX_JOBS: usize = 100;
@@ -41,8 +42,11 @@ impl Import<'_> {
         }
 
         let documents = yaml::parse(&text).unwrap_or_default();
-        let trees: Vec<Value> = documents.iter().map(|document| document.to_tree().0).collect();
-        !trees.iter().any(kubernetes::is_object) && (trees.len() > 1 || trees.iter().any(spec::is_job_list))
+        let trees: Vec<_> = documents.iter().map(Document::to_tree).collect();
+        if trees.iter().any(|(tree, _)| kubernetes::is_object(tree)) {
+            return kubernetes::count_jobs(&trees) > 1;
+        }
+        trees.len() > 1 || trees.iter().any(|(tree, _)| spec::is_job_list(tree))
     }
 
     /// Reads the file as a workflow, and applies the overrides to every job.
@@ -53,8 +57,18 @@ impl Import<'_> {
         let text = text::normalize(self.content);
         let shared_dependencies = std::mem::take(&mut self.overrides.after);
 
+        let documents = yaml::parse(&text).map_err(|error| vec![error])?;
+        let trees: Vec<_> = documents.iter().map(Document::to_tree).collect();
+        if trees.iter().any(|(tree, _)| kubernetes::is_object(tree)) {
+            check_job_count(kubernetes::count_jobs(&trees).max(1))?;
+            return read_jobs(kubernetes::read(&trees)?.into_iter(), |mut parsed| {
+                parsed.spec.after.extend(shared_dependencies.iter().cloned());
+                self.finish(parsed, |_| Vec::new())
+            });
+        }
+
         let mut jobs = Vec::new();
-        for mut document in yaml::parse(&text).map_err(|error| vec![error])? {
+        for mut document in documents {
             match document.take_list(JOBS_KEY) {
                 Some(listed) => jobs.extend(listed),
                 None if spec::is_job_list(&document.to_tree().0) => return Err(not_a_job_list()),
@@ -80,10 +94,7 @@ fn read_jobs<T>(
     sources: impl ExactSizeIterator<Item = T>,
     read_job: impl Fn(T) -> Result<Imported, Vec<FieldError>>,
 ) -> Result<Vec<Imported>, Vec<FieldError>> {
-    if !(1..=MAX_JOBS).contains(&sources.len()) {
-        let message = format!("has {} entries; a workflow has 1 to {MAX_JOBS}", sources.len());
-        return Err(vec![FieldError::new(JOBS_KEY, message)]);
-    }
+    check_job_count(sources.len())?;
 
     let mut jobs = Vec::new();
     let mut errors = Vec::new();
@@ -106,6 +117,13 @@ fn read_jobs<T>(
 
     errors.truncate(strict::MAX_ERRORS);
     if errors.is_empty() { Ok(jobs) } else { Err(errors) }
+}
+
+fn check_job_count(count: usize) -> Result<(), Vec<FieldError>> {
+    if (1..=MAX_JOBS).contains(&count) {
+        return Ok(());
+    }
+    Err(vec![FieldError::new(JOBS_KEY, format!("has {count} entries; a workflow has 1 to {MAX_JOBS}"))])
 }
 
 fn not_a_job_list() -> Vec<FieldError> {

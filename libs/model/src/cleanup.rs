@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     identity::RunAs,
     names::{AttemptName, ClusterName},
-    record::{Attempt, Progress},
+    record::{Assignment, Attempt, Progress},
     steps::AttemptStep,
 };
 
@@ -29,6 +29,9 @@ pub struct PendingCleanup {
     /// Whether the attempt keeps its resources until it is cleaned up. If so, `keep_finished` does not apply.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub holds_resources: bool,
+    /// The attempt's assignment, if its working directory is on a claim. Cleanup needs it to start a pod there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_claim: Option<Box<Assignment>>,
 }
 
 impl PendingCleanup {
@@ -42,6 +45,7 @@ impl PendingCleanup {
             ended_at,
             holds_resources: attempt.holds_resources,
             is_measured: attempt.outputs.as_ref().is_some_and(|outputs| outputs.working_files.is_some()),
+            on_claim: attempt.assignment.work_claim.is_some().then(|| Box::new(attempt.assignment.clone())),
         }
     }
 

@@ -62,8 +62,9 @@ pub use policy::{Allowance, Period, Role};
 pub use pool::Basis;
 pub use schedulers::ClusterKind;
 pub use spec::{
-    ArraySpec, Condition, Dependency, HIDDEN, Indices, JobSpec, KubernetesOptions, Native, Notify,
-    ObjectData, Occasion, OptionValue, Options, Placement, Profile, Program, Resources, Retry,
+    ArraySpec, Condition, Dependency, DeviceClaim, HIDDEN, Indices, JobSpec, KubernetesOptions, Native,
+    Notify, ObjectData, Occasion, Operator, OptionValue, Options, Placement, Profile, Program, Resources,
+    Retry,
 };
 pub use status::{Cause, Failure, State, WaitReason, Waiting, Warning, WarningCode};
 pub use transition::Resolution;

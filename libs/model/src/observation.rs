@@ -91,6 +91,8 @@ pub struct NativeStatus {
     pub accounts_for_stops: bool,
     /// Whether the attempt has ended and keeps its resources until it is cleaned up, as a pod with a sidecar does.
     pub holds_resources: bool,
+    /// Whether a disk is about to be deleted, and waits a short time for its files to be saved.
+    pub has_files_to_save: bool,
     pub started_at: Option<Timestamp>,
     pub allocated: Option<Allocation>,
 }
@@ -105,6 +107,7 @@ impl NativeStatus {
             earlier_runs: None,
             accounts_for_stops: false,
             holds_resources: false,
+            has_files_to_save: false,
             started_at: None,
             allocated: None,
         }

@@ -27,9 +27,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    assignment::{Allocation, Assignment},
+    assignment::{Allocation, Assignment, WorkClaim},
     attempt::{Attempt, AttemptPhase, OngoingFailure, StopRequest, Withdrawal},
-    collected::Collected,
+    collected::{Collected, SavedFiles},
     summary::{check_summary_size, script_bytes},
     task::{PoolRefusal, Task, TaskStage},
     tasks::Tasks,

@@ -23,7 +23,7 @@ pub use array::ArraySpec;
 pub use indices::Indices;
 pub use job::JobSpec;
 pub use layout::NodeCounts;
-pub use native::{KubernetesOptions, Native, ObjectData, OptionValue, Options};
+pub use native::{DeviceClaim, KubernetesOptions, Native, ObjectData, Operator, OptionValue, Options};
 pub use notify::{Notify, Occasion};
 pub use ordering::{Condition, Dependency, Retry};
 pub use placement::Placement;

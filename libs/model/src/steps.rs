@@ -43,12 +43,14 @@ pub enum AttemptStep {
     Cancel,
     /// Take the attempt out of the cluster's queue, unless it has started.
     Withdraw,
-    /// Copy the job's upload to the node that is waiting for it.
+    /// Copy the job's upload, and the files that were saved from its last run, to the node that is waiting for them.
     StageUpload,
     /// Copy new output into the store.
     CopyLog,
     /// Keep a disk that does not outlive the job available until its files are collected.
     ExtendFileHold,
+    /// Store the files of a pod that is being evicted, before its disk is deleted.
+    SaveFiles,
     /// Store the attempt's outputs and measure its working directory.
     CollectFiles,
     /// Give up on the log and the files once copying has failed for longer than the cluster's `copy_timeout`.
@@ -129,6 +131,7 @@ impl Attempt {
             awaits_upload.then_some(AttemptStep::StageUpload),
             (may_have_output && !self.log_is_copied).then_some(AttemptStep::CopyLog),
             (some_node_may_have_ended && self.has_files_to_collect()).then_some(AttemptStep::ExtendFileHold),
+            (self.has_files_to_save && !has_ended).then_some(AttemptStep::SaveFiles),
             self.awaits_collection().then_some(AttemptStep::CollectFiles),
             (has_ended && !self.is_closed()).then_some(give_up),
             self.is_closed().then_some(AttemptStep::CleanUp),

@@ -88,6 +88,7 @@ pub(crate) fn evaluate<'a>(
         cluster: target.cluster.clone(),
         pool: pool.name.clone(),
         address,
+        work_claim: environment::work_claim(spec, &target, &permit.run_as),
         access: permit.run_as,
         user: user.user.clone(),
         on_behalf_of: user.origin.as_ref().map(|origin| origin.on_behalf_of.clone()),

@@ -53,6 +53,17 @@ fn omitted_settings(spec: &JobSpec, target: &TargetPool, assignment: &Assignment
             warnings.push(Warning::new(WarningCode::Ignored, message).about(&need.field));
         }
     }
+
+    let named = spec.native.kubernetes.as_ref().and_then(|options| options.namespace.as_deref());
+    if let Some((named, own)) = named.zip(assignment.access.namespace())
+        && !assignment.sends(permission::NAMESPACE_FIELD)
+    {
+        let message = format!(
+            "the job runs in `{own}`, the project's namespace on {}, and not in `{named}`",
+            target.cluster
+        );
+        warnings.push(Warning::new(WarningCode::Changed, message).about(permission::NAMESPACE_FIELD));
+    }
     warnings
 }
 

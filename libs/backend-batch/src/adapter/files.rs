@@ -5,7 +5,7 @@ use tolvo_files::{
     FileScript, Listing,
     download::{self, Content, Source},
 };
-use tolvo_model::{FileLocation, JobSpec, kept_files::WorkingFiles, record::Attempt};
+use tolvo_model::{JobSpec, kept_files::WorkingFiles, record::Attempt};
 
 use super::cluster::BatchCluster;
 use crate::{
@@ -39,14 +39,7 @@ impl JobFiles for BatchCluster {
 
     async fn measure(&self, attempt: &Attempt) -> Result<Option<WorkingFiles>, ClusterError> {
         let listing = self.list_work_directory(attempt, &FileScript::measure(), &[]).await?;
-        Ok(listing.map(|listing| WorkingFiles {
-            location: FileLocation::Cluster,
-            directory: listing.directory,
-            // A directory that cannot be read may hold results, so it counts as a file.
-            files: listing.files + listing.errors.len() as u64,
-            bytes: listing.bytes,
-            expires_at: None,
-        }))
+        Ok(listing.map(Listing::into_working_files))
     }
 
     async fn list(&self, attempt: &Attempt, paths: &[String]) -> Result<Option<Listing>, ClusterError> {

@@ -33,6 +33,11 @@ impl Cursor {
     pub(super) fn parse(text: &str) -> Self {
         serde_json::from_str(text).unwrap_or_default()
     }
+
+    /// Returns the uid of the pod that the cursor is in, or `None` at the start of the log.
+    pub(super) fn pod_uid(&self) -> Option<&str> {
+        Some(self.pod_uid.as_str()).filter(|uid| !uid.is_empty())
+    }
 }
 
 impl fmt::Display for Cursor {
@@ -53,6 +58,8 @@ pub(super) struct Decoder {
     after_gap: bool,
     /// Whether the current line has no timestamp. The kubelet writes such a line for an error after it has sent status 200.
     is_kubelet_error: bool,
+    /// The time of this stream's first line.
+    pub(super) first_line_time: Option<Timestamp>,
 }
 
 impl Decoder {
@@ -70,6 +77,7 @@ impl Decoder {
             bytes_to_skip: 0,
             after_gap,
             is_kubelet_error: false,
+            first_line_time: None,
         }
     }
 
@@ -102,6 +110,12 @@ impl Decoder {
         LogRead { after_gap, bytes: output, cursor: self.cursor.to_string(), complete: false }
     }
 
+    /// Returns a line of Tolvo's own, which does not move the cursor.
+    pub(super) fn notice(&mut self, text: &[u8]) -> LogRead {
+        let after_gap = mem::take(&mut self.after_gap);
+        LogRead { after_gap, bytes: text.to_vec(), cursor: self.cursor.to_string(), complete: false }
+    }
+
     /// Ends the stream. Returns `None` if its last line was an error from the kubelet.
     pub(super) fn finish(mut self, complete: bool) -> Option<LogRead> {
         if self.is_kubelet_error {
@@ -124,6 +138,7 @@ impl Decoder {
             return;
         }
 
+        self.first_line_time = self.first_line_time.or(time);
         if time > self.cursor.latest_time {
             // If the cursor's line has not come before a later one, it was rotated away.
             self.after_gap |= mem::take(&mut self.is_seeking);

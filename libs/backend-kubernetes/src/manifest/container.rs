@@ -101,5 +101,9 @@ fn resources(launch: &Launch, options: &KubernetesOptions) -> Value {
     let mut requests = limits.clone();
     requests.extend(options.requests.iter().map(|(resource, amount)| (resource.clone(), json!(amount))));
     limits.retain(|resource, _| !options.unlimited.contains(resource));
-    json!({"requests": requests, "limits": limits})
+    let mut resources = json!({"requests": requests, "limits": limits});
+    if !options.claims.is_empty() {
+        resources["claims"] = json!(options.claims);
+    }
+    resources
 }

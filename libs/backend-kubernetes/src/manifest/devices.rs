@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tolvo_backend::Launch;
 use tolvo_formats::kubernetes::{GAUDI_DEVICES_VARIABLE, NVIDIA_DEVICES_VARIABLE};
-use tolvo_model::{AcceleratorKind, Vendor, pool::Toleration};
+use tolvo_model::{AcceleratorKind, Vendor, pool::Toleration, record::Assignment};
 
 use super::{container_list::containers_mut, merge::merge};
 use crate::{names::JOB_CONTAINER, taints};
@@ -38,7 +38,7 @@ const DEVICE_RUNTIMES: [DeviceRuntime; 2] = [
     },
 ];
 
-/// Adds the pool's runtime class, its tolerations, and those for the taints of the job's devices.
+/// Adds the pool's runtime class, and the tolerations that its nodes require.
 pub(super) fn add_node_access(pod: &mut Value, launch: &Launch) {
     let address = &launch.assignment.address;
     if let Some(runtime_class) = &address.runtime_class
@@ -47,9 +47,14 @@ pub(super) fn add_node_access(pod: &mut Value, launch: &Launch) {
         pod["runtimeClassName"] = json!(runtime_class);
     }
 
-    let mut tolerations = address.tolerations.clone();
-    if let Some(resource) = &address.resource
-        && launch.assignment.granted.accelerator.is_some()
+    add_tolerations(pod, &launch.assignment);
+}
+
+/// Adds the pool's tolerations, and those for the taints of the job's devices.
+pub(super) fn add_tolerations(pod: &mut Value, assignment: &Assignment) {
+    let mut tolerations = assignment.address.tolerations.clone();
+    if let Some(resource) = &assignment.address.resource
+        && assignment.granted.accelerator.is_some()
     {
         tolerations.extend(taints::for_resource(resource));
     }

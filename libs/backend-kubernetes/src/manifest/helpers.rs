@@ -2,16 +2,21 @@
 
 use serde_json::{Value, json};
 use tolvo_backend::Launch;
-use tolvo_model::{ByteSize, Cpus, Timespan};
+use tolvo_model::{ByteSize, Cpus, Timespan, record::Assignment};
 
 use super::{merge::merge, user_fields::escape_dollars, volumes::add_volume};
-use crate::names::{COLLECT_CONTAINER, HELPER_STATE_DIRECTORY, STAGE_CONTAINER};
+use crate::names::{
+    COLLECT_CONTAINER, HELPER_STATE_DIRECTORY, SAVES_FILES_ANNOTATION, STAGE_CONTAINER, attempt_directory,
+    eviction_marker, queue_of,
+};
 
 pub(super) const HELPER_SCRIPT: &str = include_str!("../helper.sh");
 
 const WORK_VOLUME: &str = "tolvo-work";
 const WORK_DIRECTORY: &str = "/tolvo-work";
-const STATE_VOLUME: &str = "tolvo-notes";
+pub(super) const STATE_VOLUME: &str = "tolvo-notes";
+/// Where a helper mounts more of a claim than one working directory.
+pub(super) const CLAIM_DIRECTORY: &str = "/tolvo-claim";
 
 const MIN_LIMIT_MILLICPUS: u64 = 1000;
 const MIN_LIMIT_BYTES: u64 = 256 << 20;
@@ -19,22 +24,55 @@ const MIN_LIMIT_BYTES: u64 = 256 << 20;
 const DEADLINE_MARGIN_SECONDS: u64 = 600;
 /// A larger margin, which lets a pod wait its turn when the outputs of many pods are being collected.
 const COLLECTION_MARGIN_SECONDS: u64 = 24 * 3600;
+/// Kubernetes gives a pod this long to stop, unless its spec has another time.
+const DEFAULT_GRACE_SECONDS: u64 = 30;
+/// A pod's only copy of its files outlasts a gateway that is down overnight.
+const DEFAULT_COLLECTION_TIMEOUT: Timespan = Timespan::from_secs(24 * 3600);
+/// Files on a claim need no pod. It waits only so that a running gateway need not start another to read them.
+const CLAIM_COLLECTION_TIMEOUT: Timespan = Timespan::from_secs(30);
 
 /// A cluster's settings for the helper containers.
 #[derive(Clone)]
 pub(crate) struct StagingConfig {
     pub(crate) image: String,
-    /// How long each container waits for the gateway.
+    /// How long a pod waits for its upload, or for its owner to download files that could not be stored.
     pub(crate) timeout: Timespan,
+    /// How long a pod waits for a gateway to collect its files, if the site has chosen that.
+    pub(crate) collection_timeout: Option<Timespan>,
+    /// How much longer than its command an evicted pod may stay, so that its files can be saved.
+    pub(crate) eviction_timeout: Timespan,
     /// The CPUs that each container requests. The default is zero, so that a job that asks for a whole node still fits.
     pub(crate) cpus: Option<Cpus>,
     /// The memory that each container requests. The default is zero too.
     pub(crate) memory: Option<ByteSize>,
 }
 
-/// Returns the command that runs `helper.sh` with these arguments in a helper container.
+impl StagingConfig {
+    fn collection_timeout_for(&self, assignment: &Assignment) -> Timespan {
+        if assignment.work_claim.is_some() {
+            return CLAIM_COLLECTION_TIMEOUT.min(self.timeout);
+        }
+        // Kueue evicts a pod that stays unready for long, as one that only holds its files does, and runs the job again.
+        let default =
+            if queue_of(&assignment.access).is_some() { self.timeout } else { DEFAULT_COLLECTION_TIMEOUT };
+        self.collection_timeout.unwrap_or(default)
+    }
+
+    /// Returns the shortest time for which a pod holds the only copy of its files without hearing from a gateway.
+    pub(crate) fn shortest_hold(&self) -> Timespan {
+        self.collection_timeout.map_or(self.timeout, |timeout| timeout.min(self.timeout))
+    }
+}
+
+/// Returns the annotations that a pod needs for its helper containers.
+pub(super) fn helper_annotations(launch: &Launch) -> Value {
+    let saves_files = launch.job.spec.has_files() && launch.assignment.work_claim.is_none();
+    if saves_files { json!({SAVES_FILES_ANNOTATION: "true"}) } else { json!({}) }
+}
+
+/// Returns the command that runs a helper container's script with these arguments.
 ///
-/// The script is in the container's variable `TOLVO_HELPER`, which comes from the ticket.
+/// The script, `helper.sh` or `claim.sh`, is in the container's variable `TOLVO_HELPER`.
 pub(crate) fn helper_command<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     ["sh", "-c", "eval \"$TOLVO_HELPER\"", "helper"].into_iter().chain(arguments).map(String::from).collect()
 }
@@ -43,7 +81,17 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
     let spec = &launch.job.spec;
     let time_limit = launch.assignment.granted.time.map(Timespan::whole_secs);
 
-    add_volume(pod, WORK_VOLUME, json!({"emptyDir": {}}), json!({"mountPath": WORK_DIRECTORY}));
+    let claim = launch.assignment.work_claim.as_ref();
+    let directory_on_claim = claim.map(|_| attempt_directory(&launch.name)).unwrap_or_default();
+    let mut work_mount = json!({"name": WORK_VOLUME, "mountPath": WORK_DIRECTORY});
+    let work_source = match claim {
+        Some(claim) => {
+            work_mount["subPath"] = json!(format!("{directory_on_claim}/work"));
+            json!({"persistentVolumeClaim": {"claimName": claim.name}})
+        }
+        None => json!({"emptyDir": {}}),
+    };
+    add_volume(pod, WORK_VOLUME, work_source, work_mount.clone());
     merge(pod, json!({"volumes": [{"name": STATE_VOLUME, "emptyDir": {}}]}));
     pod["containers"][0]["workingDir"] = match &spec.workdir {
         Some(workdir) => json!(format!("{WORK_DIRECTORY}/{workdir}")),
@@ -52,24 +100,47 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
 
     let security_context = helper_security_context(&pod["containers"][0]);
     let timeout = staging.timeout.whole_secs().to_string();
-    let helper =
-        |name, arguments: &[&str]| helper_container(name, arguments, &security_context, launch, staging);
+    let helper = |name, arguments: &[&str], mount: &Value| {
+        let mut container = helper_container(name, arguments, mount, staging);
+        let script = json!({"configMapKeyRef": {"name": launch.name, "key": "helper"}});
+        container["env"] = json!([{"name": "TOLVO_HELPER", "valueFrom": script}]);
+        container["securityContext"] = security_context.clone();
+        container
+    };
 
+    // Only this container sees the whole claim, and it has ended before any code of the job runs.
+    let claim_mount = claim.map(|_| json!({"name": WORK_VOLUME, "mountPath": CLAIM_DIRECTORY}));
     let has_bundle = if spec.bundle.is_some() { "bundle" } else { "" };
     let workdir = spec.workdir.as_deref().unwrap_or_default();
-    let mut init_containers = vec![helper(STAGE_CONTAINER, &["stage", &timeout, has_bundle, workdir])];
+    let arguments = ["stage", &timeout, has_bundle, workdir, &directory_on_claim];
+    let mut stage = helper(STAGE_CONTAINER, &arguments, claim_mount.as_ref().unwrap_or(&work_mount));
+    let marker = json!({"configMapKeyRef": {"name": eviction_marker(&launch.name), "key": "evicted", "optional": true}});
+    merge(&mut stage, json!({"env": [{"name": "TOLVO_WAS_EVICTED", "valueFrom": marker}]}));
+    let mut init_containers = vec![stage];
     init_containers.extend(pod["initContainers"].as_array().cloned().unwrap_or_default());
     pod["initContainers"] = init_containers.into();
 
+    // The command keeps its own grace period, which the collector enforces. The pod gets more, to save the files in.
+    let mut eviction_grace = String::new();
+    if claim.is_none() {
+        let grace = pod["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_SECONDS);
+        pod["terminationGracePeriodSeconds"] =
+            json!(grace.saturating_add(staging.eviction_timeout.whole_secs()));
+        eviction_grace = grace.to_string();
+    }
+
     let time_limit_argument = time_limit.map(|seconds| seconds.to_string()).unwrap_or_default();
-    let collector = helper(COLLECT_CONTAINER, &["hold", &timeout, &time_limit_argument]);
+    let collection_timeout = staging.collection_timeout_for(&launch.assignment).whole_secs();
+    let arguments =
+        ["hold", &timeout, &time_limit_argument, &collection_timeout.to_string(), &eviction_grace];
+    let collector = helper(COLLECT_CONTAINER, &arguments, &work_mount);
     merge(pod, json!({"containers": [collector], "shareProcessNamespace": true}));
 
     // The collector enforces the time limit, and the pod's deadline is the fallback. That deadline also ends a pod whose
     // files are waiting to be collected, so it is set far ahead if the collector is certain to be able to stop the job.
     if let Some(time_limit) = time_limit {
         let margin = if can_signal_job(&security_context, pod) {
-            COLLECTION_MARGIN_SECONDS
+            COLLECTION_MARGIN_SECONDS.max(collection_timeout)
         } else {
             DEADLINE_MARGIN_SECONDS
         };
@@ -97,28 +168,23 @@ fn can_signal_job(security_context: &Value, pod: &Value) -> bool {
     !drops_capabilities || sets_user
 }
 
-fn helper_container(
+/// Returns a container that starts in the directory of `mount`. The caller gives it its script, in `TOLVO_HELPER`.
+pub(super) fn helper_container(
     name: &str,
     arguments: &[&str],
-    security_context: &Value,
-    launch: &Launch,
+    mount: &Value,
     staging: &StagingConfig,
 ) -> Value {
-    let command: Vec<String> =
-        helper_command(arguments.iter().copied()).iter().map(|word| escape_dollars(word, &[])).collect();
+    let command = helper_command(arguments.iter().copied());
+    let command: Vec<String> = command.iter().map(|word| escape_dollars(word, &[])).collect();
     json!({
         "name": name,
         "image": staging.image,
         "imagePullPolicy": "IfNotPresent",
         "command": command,
-        "workingDir": WORK_DIRECTORY,
-        "env": [{"name": "TOLVO_HELPER", "valueFrom": {"configMapKeyRef": {"name": launch.name, "key": "helper"}}}],
-        "volumeMounts": [
-            {"name": WORK_VOLUME, "mountPath": WORK_DIRECTORY},
-            {"name": STATE_VOLUME, "mountPath": HELPER_STATE_DIRECTORY},
-        ],
+        "workingDir": mount["mountPath"],
+        "volumeMounts": [mount, {"name": STATE_VOLUME, "mountPath": HELPER_STATE_DIRECTORY}],
         "resources": helper_resources(staging),
-        "securityContext": security_context,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
 }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tolvo_backend::Launch;
-use tolvo_model::AttemptName;
+use tolvo_formats::kubernetes::{FIRST_NODE_VARIABLE, PROCESSES_PER_NODE_VARIABLE};
+use tolvo_model::{AttemptName, Operator};
 
 use crate::names::{ATTEMPT_LABEL, INDEX_ANNOTATION};
 
@@ -59,14 +60,9 @@ pub(super) fn variables(launch: &Launch) -> Vec<Value> {
         json!({"name": "TOLVO_NODE_RANK", "valueFrom": {"fieldRef": {"fieldPath": field_path}}})
     }];
 
-    if launch.needs_rendezvous() {
-        let address = if is_single_pod { "localhost".to_owned() } else { format!("{0}-0.{0}", launch.name) };
-        for (name, value) in
-            [("MASTER_ADDR", address), ("MASTER_PORT", rendezvous_port(&launch.name).to_string())]
-        {
-            if launch.environment().all(|(set_by_job, _)| set_by_job != name) {
-                variables.push(variable(name, &value));
-            }
+    for (name, value) in rendezvous_variables(launch) {
+        if launch.environment().all(|(set_by_job, _)| set_by_job != name) {
+            variables.push(variable(name, &value));
         }
     }
 
@@ -77,6 +73,38 @@ pub(super) fn variables(launch: &Launch) -> Vec<Value> {
     if !ports.is_empty() {
         // A forwarded connection arrives on the pod's loopback interface.
         variables.push(variable("TOLVO_LISTEN_HOST", "127.0.0.1"));
+    }
+    variables
+}
+
+/// Returns the variables by which the ranks find each other, under the names that the job's code expects.
+fn rendezvous_variables(launch: &Launch) -> Vec<(&'static str, String)> {
+    let ranks = launch.assignment.ranks;
+    let address = if ranks == 1 { "localhost".to_owned() } else { format!("{0}-0.{0}", launch.name) };
+    let port = rendezvous_port(&launch.name).to_string();
+    let operator = launch.job.spec.native.kubernetes.as_ref().and_then(|options| options.operator);
+
+    let mut variables = Vec::new();
+    if launch.needs_rendezvous() || operator.is_some() {
+        variables.extend([("MASTER_ADDR", address.clone()), ("MASTER_PORT", port.clone())]);
+    }
+    if operator.is_some() {
+        variables.push((FIRST_NODE_VARIABLE, address.clone()));
+    }
+    if operator == Some(Operator::PyTorchJob) {
+        // As in Kubeflow's operator, a value such as `auto` counts as one process. torchrun then sets its own total.
+        let per_node =
+            launch.job.spec.env.get(PROCESSES_PER_NODE_VARIABLE).and_then(|count| count.parse::<u32>().ok());
+        let world_size = u64::from(ranks) * u64::from(per_node.unwrap_or(1));
+        let rank = "$(TOLVO_NODE_RANK)".to_owned();
+        variables.extend([
+            ("WORLD_SIZE", world_size.to_string()),
+            ("RANK", rank.clone()),
+            ("PET_NODE_RANK", rank),
+            ("PET_NNODES", ranks.to_string()),
+            ("PET_MASTER_ADDR", address),
+            ("PET_MASTER_PORT", port),
+        ]);
     }
     variables
 }

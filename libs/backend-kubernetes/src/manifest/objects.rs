@@ -6,13 +6,13 @@ use tolvo_formats::kubernetes::QUEUE_LABEL;
 use tolvo_model::{KubernetesOptions, ObjectData, identity::RunAs, policy::ObjectKind};
 
 use super::{
-    helpers::{HELPER_SCRIPT, StagingConfig},
+    helpers::{HELPER_SCRIPT, StagingConfig, helper_annotations},
     merge::merge,
     network,
     pod::pod_spec,
     user_fields::object_name,
 };
-use crate::names::{ATTEMPT_LABEL, INDEX_ANNOTATION, OWNER_LABEL, Owner, namespace_of};
+use crate::names::{ATTEMPT_LABEL, INDEX_ANNOTATION, OWNER_LABEL, Owner, namespace_of, queue_of};
 
 /// Builds the Job. It never has `suspend`, because only Kueue sets and clears that.
 pub(crate) fn job(launch: &Launch, owner: &Owner, staging: &StagingConfig) -> Value {
@@ -24,6 +24,11 @@ pub(crate) fn job(launch: &Launch, owner: &Owner, staging: &StagingConfig) -> Va
 
     let template = json!({"metadata": pod_metadata(launch, owner, &options), "spec": pod_spec(launch, &options, staging)});
     let mut spec = json!({"backoffLimit": 0, "template": template});
+    if queue_of(&launch.assignment.access).is_some() {
+        // Kueue may admit an evicted Job again at once. Its next pod must wait until the last one has shown whether the
+        // command finished, and has given up its files.
+        spec["podReplacementPolicy"] = json!("Failed");
+    }
     if launch.assignment.ranks > 1 {
         merge(&mut spec, network::multi_node_job_spec(launch));
     }
@@ -111,7 +116,7 @@ fn pod_metadata(launch: &Launch, owner: &Owner, options: &KubernetesOptions) -> 
             merge(&mut metadata[key], json!(entries));
         }
     }
-    merge(&mut metadata, json!({"labels": labels(launch, owner)}));
+    merge(&mut metadata, json!({"labels": labels(launch, owner), "annotations": helper_annotations(launch)}));
 
     // An imported Indexed Job may read its index from this annotation.
     if launch.job.spec.is_array() && launch.job.spec.imported_from.is_some() && launch.assignment.ranks == 1 {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tolvo_backend::Launch;
 use tolvo_formats::kubernetes::QUEUE_LABEL;
+use tolvo_model::{identity::RunAs, record::WorkClaim};
 
 use super::{SiteRules, StagingConfig, job};
 use crate::names::{COLLECT_CONTAINER, JOB_CONTAINER, Owner, STAGE_CONTAINER};
@@ -28,20 +29,29 @@ pub(crate) fn launch(spec: Value) -> Launch {
 }
 
 fn rendered(spec: Value) -> Value {
+    render(&launch(spec))
+}
+
+fn render(launch: &Launch) -> Value {
     let staging = StagingConfig {
         image: "busybox".to_owned(),
         timeout: tolvo_model::Timespan::from_secs(60),
+        collection_timeout: None,
+        eviction_timeout: tolvo_model::Timespan::from_secs(120),
         cpus: None,
         memory: None,
     };
-    job(&launch(spec), &Owner::new("store", &"eks".parse().unwrap()), &staging)
+    job(launch, &Owner::new("store", &"eks".parse().unwrap()), &staging)
 }
 
 #[test]
 fn a_job_runs_once_under_kueue_with_its_limit_on_the_pod() {
     let job = rendered(json!({"name": "secret plans", "command": ["true"]}));
     assert_eq!(job["metadata"]["labels"][QUEUE_LABEL], "q");
-    assert_eq!(job["spec"].as_object().unwrap().keys().collect::<Vec<_>>(), ["backoffLimit", "template"]);
+    assert_eq!(
+        job["spec"].as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["backoffLimit", "template", "podReplacementPolicy"]
+    );
     let pod = &job["spec"]["template"]["spec"];
     assert_eq!((&job["spec"]["backoffLimit"], &pod["activeDeadlineSeconds"]), (&json!(0), &json!(2)));
     let limits =
@@ -145,4 +155,25 @@ fn an_image_that_is_declared_non_root_keeps_its_user_under_restricted() {
     let user_of = |index: usize| &template["spec"]["containers"][index]["securityContext"]["runAsUser"];
     assert_eq!([user_of(0), user_of(1)], [&Value::Null, &json!(1000)]);
     assert!(template["spec"]["securityContext"].get("fsGroup").is_none());
+}
+
+#[test]
+fn a_pod_holds_its_only_copy_for_a_day_unless_kueue_would_run_it_again() {
+    let mut launch = launch(json!({"command": ["a"], "outputs": ["b"]}));
+    let hold_and_grace = |launch: &Launch| {
+        let pod = render(launch)["spec"]["template"]["spec"].take();
+        json!([pod["containers"][1]["command"][7], pod["terminationGracePeriodSeconds"]])
+    };
+    assert_eq!(hold_and_grace(&launch), json!(["60", 150]));
+    launch.assignment.access = RunAs::Namespace { namespace: "ns".into(), queue: None };
+    assert_eq!(hold_and_grace(&launch), json!(["86400", 150]));
+    launch.assignment.work_claim = Some(WorkClaim { name: "work".into(), run_as_user: None });
+    assert_eq!(hold_and_grace(&launch), json!(["30", null]));
+}
+
+#[test]
+fn the_container_gets_its_device_claims() {
+    let claims = json!([{"name": "board"}]);
+    let job = rendered(json!({"command": ["a"], "native": {"kubernetes": {"claims": claims}}}));
+    assert_eq!(job["spec"]["template"]["spec"]["containers"][0]["resources"]["claims"], claims);
 }

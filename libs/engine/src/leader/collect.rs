@@ -5,7 +5,7 @@ use std::time::Duration;
 use tolvo_backend::{ClusterError, NodeFiles};
 use tolvo_files::{ArchiveId, ArchiveKind, Disk, OutputCollector, StoredOutputs};
 use tolvo_model::{
-    JobSpec, Timestamp,
+    JobSpec, Timestamp, Warning, WarningCode,
     kept_files::WorkingFiles,
     record::{Attempt, Collected, Job},
     transition::Fact,
@@ -13,7 +13,7 @@ use tolvo_model::{
 use tolvo_storage_quota::{ProjectStorage, Reservation};
 
 use super::Leader;
-use crate::changes::ProposedChange;
+use crate::{changes::ProposedChange, ok_or_log};
 
 /// How often the files are read if `tar` reports errors. The last try is stored despite its errors.
 const MAX_TRIES: u32 = 3;
@@ -73,7 +73,9 @@ impl Leader<'_> {
             self.engine.apply_changes(vec![ProposedChange { job: &key, progress: &job.progress, change }])
         };
 
-        let collected = match self.collect(job, attempt, &archive).await {
+        let result = self.collect(job, attempt, &archive).await;
+        let has_used_saved_files = result.is_ok() && !attempt.saved_files.is_empty();
+        let collected = match result {
             Ok(collected) => collected,
             Err(error @ TransferError::Files(_))
                 if !attempt.assignment.has_lasting_disk() && self.has_failed_for(attempt, STORE_TIMEOUT) =>
@@ -87,6 +89,9 @@ impl Leader<'_> {
         };
         let is_all_stored = collected.not_stored.is_none();
         let is_recorded = record(Fact::Collected(collected)).await.iter().all(Option::is_some);
+        if is_recorded && has_used_saved_files {
+            ok_or_log("remove an evicted run's files", self.remove_saved_files(attempt, &archive).await);
+        }
 
         match self.backend.capabilities().directory_holds {
             Some(holds) if is_recorded && is_all_stored => Ok(holds.release(attempt).await?),
@@ -94,6 +99,14 @@ impl Leader<'_> {
             Some(holds) => Ok(holds.extend(attempt).await?),
             None => Ok(()),
         }
+    }
+
+    async fn remove_saved_files(&self, attempt: &Attempt, archive: &ArchiveId) -> Result<(), TransferError> {
+        for saved in &attempt.saved_files {
+            let kind = ArchiveKind::EvictedRun { node: saved.node };
+            self.engine.files.remove_archive(&ArchiveId { kind, ..archive.clone() }).await?;
+        }
+        Ok(self.store.invalidate_storage_count(&archive.job.project).await?)
     }
 
     /// Returns whether copying has been failing for `timeout`, or for the cluster's `copy_timeout` if that is shorter.
@@ -118,15 +131,20 @@ impl Leader<'_> {
         let engine = self.engine;
         let storage = ProjectStorage::new(&engine.store, &engine.files, &engine.policy, &archive.job.project);
         let reservation = storage.begin_collection();
-        let mut collector = self.read_nodes(attempt, spec, &reservation).await?;
+        let mut collector = self.read_nodes(attempt, spec, archive, &reservation).await?;
         for _ in 1..MAX_TRIES {
             if collector.saw_tar_errors() {
                 drop(collector);
-                collector = self.read_nodes(attempt, spec, &reservation).await?;
+                collector = self.read_nodes(attempt, spec, archive, &reservation).await?;
             }
         }
 
-        let StoredOutputs { collected, stored_bytes } = collector.store(archive).await?;
+        let StoredOutputs { mut collected, stored_bytes } = collector.store(archive).await?;
+        if attempt.lost_files_in_a_restart() {
+            let message =
+                "the job was evicted, and started again without some files that could not be saved in time";
+            collected.warnings.push(Warning::new(WarningCode::OutputMissing, message));
+        }
         reservation.finish(stored_bytes).await;
         Ok(Collected { working_files: measured.or(collected.working_files.clone()), ..collected })
     }
@@ -144,6 +162,7 @@ impl Leader<'_> {
         &self,
         attempt: &Attempt,
         spec: &JobSpec,
+        archive: &ArchiveId,
         reservation: &Reservation,
     ) -> Result<OutputCollector, TransferError> {
         let has_lasting_disk = attempt.assignment.has_lasting_disk();
@@ -162,7 +181,9 @@ impl Leader<'_> {
                         collector = collector.add_collected(archive, *summary).await?;
                     }
                     NodeFiles::SharedWithFirstNode => {}
-                    NodeFiles::Gone(reason) => collector.record_lost_node(&reason),
+                    NodeFiles::Gone(reason) => {
+                        collector = self.add_saved_files(collector, attempt, node, archive, &reason).await?;
+                    }
                 }
             }
         }
@@ -174,10 +195,37 @@ impl Leader<'_> {
                         collector = collector.add_other_files(node, reply).await?
                     }
                     NodeFiles::Collected(..) | NodeFiles::SharedWithFirstNode => {}
-                    NodeFiles::Gone(reason) => collector.record_lost_node(&reason),
+                    NodeFiles::Gone(reason) => {
+                        let other_files = ArchiveId { kind: ArchiveKind::OtherFiles, ..archive.clone() };
+                        collector =
+                            self.add_saved_files(collector, attempt, node, &other_files, &reason).await?;
+                    }
                 }
             }
         }
         Ok(collector)
+    }
+
+    /// Fills the archive `target` with what was saved from a node whose pod is gone for `reason`.
+    async fn add_saved_files(
+        &self,
+        mut collector: OutputCollector,
+        attempt: &Attempt,
+        node: u32,
+        target: &ArchiveId,
+        reason: &str,
+    ) -> Result<OutputCollector, TransferError> {
+        let source = ArchiveId { kind: ArchiveKind::EvictedRun { node }, ..target.clone() };
+        let Some((saved, download)) =
+            attempt.saved_files_of(node).zip(self.engine.files.archive(&source).await?)
+        else {
+            collector.record_lost_node(reason);
+            return Ok(collector);
+        };
+
+        if let Some(missing) = attempt.started_at.and_then(|start| saved.missing_from_run(start)) {
+            collector.record_lost_node(missing);
+        }
+        Ok(collector.add_evicted_run(node, target.kind, download.bytes).await?)
     }
 }

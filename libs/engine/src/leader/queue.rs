@@ -42,7 +42,9 @@ impl QueueKind {
                 AttemptStep::Withdraw => Some(Self::Withdraw),
                 AttemptStep::Poll => Some(Self::Poll),
                 AttemptStep::CopyLog => Some(Self::CopyLog),
-                AttemptStep::StageUpload | AttemptStep::CollectFiles => Some(Self::Transfer),
+                AttemptStep::StageUpload | AttemptStep::SaveFiles | AttemptStep::CollectFiles => {
+                    Some(Self::Transfer)
+                }
                 AttemptStep::ExtendFileHold => Some(Self::ExtendFileHold),
                 AttemptStep::EnforceCopyTimeout | AttemptStep::AbandonCopy => Some(Self::GiveUpCopy),
                 AttemptStep::CleanUp => None,

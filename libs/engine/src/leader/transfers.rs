@@ -1,4 +1,4 @@
-//! Schedules the steps that deal with an attempt's files: `StageUpload`, `CollectFiles` and `ExtendFileHold`.
+//! Schedules the steps that deal with an attempt's files: `StageUpload`, `SaveFiles`, `CollectFiles` and `ExtendFileHold`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,6 +11,8 @@ use futures::{
     stream::{self, FuturesUnordered},
 };
 use tokio::{sync::Semaphore, time::sleep};
+use tolvo_backend::StagedFiles;
+use tolvo_files::{ArchiveId, ArchiveKind};
 use tolvo_model::{
     UserId,
     record::{Attempt, Submission},
@@ -39,10 +41,12 @@ impl AccountLeader<'_> {
             limits.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
 
             let jobs = queue.jobs();
-            for step in [AttemptStep::StageUpload, AttemptStep::CollectFiles] {
+            for step in [AttemptStep::SaveFiles, AttemptStep::StageUpload, AttemptStep::CollectFiles] {
                 for item in self.due(&jobs, step) {
                     let name = item.attempt.name.clone();
-                    if !in_progress.insert((name.clone(), step)) {
+                    // The other steps read what is being saved.
+                    let is_being_saved = in_progress.contains(&(name.clone(), AttemptStep::SaveFiles));
+                    if is_being_saved || !in_progress.insert((name.clone(), step)) {
                         continue;
                     }
                     let limit = limits.entry((item.attempt.assignment.user.clone(), step));
@@ -111,15 +115,32 @@ impl Leader<'_> {
             return Ok(());
         };
         match step {
-            AttemptStep::StageUpload => self.stage_upload(&job.submission, attempt).await,
+            AttemptStep::StageUpload => self.stage_upload(&job.submission, task, attempt).await,
+            AttemptStep::SaveFiles => self.save_evicted_files(&job, task, attempt).await,
             AttemptStep::CollectFiles => self.collect_and_record(&job, task, attempt).await,
             _ => Ok(()),
         }
     }
 
-    async fn stage_upload(&self, job: &Submission, attempt: &Attempt) -> Result<(), TransferError> {
+    async fn stage_upload(
+        &self,
+        job: &Submission,
+        task: u32,
+        attempt: &Attempt,
+    ) -> Result<(), TransferError> {
         let Some(staging) = self.backend.capabilities().upload_staging else { return Ok(()) };
-        let Some(bundle) = &job.spec.bundle else { return Ok(()) };
-        Ok(staging.stage(attempt, &self.engine.files.bundle(&job.project, bundle)).await?)
+        let store = self.engine.files.clone();
+        let archive = |node| ArchiveId {
+            job: job.key(),
+            task,
+            attempt: attempt.number,
+            kind: ArchiveKind::EvictedRun { node },
+        };
+        let files = StagedFiles {
+            bundle: job.spec.bundle.as_ref().map(|bundle| store.bundle(&job.project, bundle)),
+            saved: attempt.saved_files.iter().map(|saved| (saved.node, archive(saved.node))).collect(),
+            store,
+        };
+        Ok(staging.stage(attempt, &files).await?)
     }
 }

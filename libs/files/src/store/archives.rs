@@ -1,7 +1,8 @@
 //! The stored archives of attempts that have ended.
 //!
 //! `PROJECT/outputs/JOB/TASK-ATTEMPT` holds the named outputs, and `PROJECT/outputs/JOB/TASK-ATTEMPT.others`
-//! holds a pod's other files. An empty object of the same name under `PROJECT/downloaded` records when the
+//! holds a pod's other files. Until those are stored, `TASK-ATTEMPT.evicted-NODE` may hold the files of an evicted pod.
+//! An empty object of the same name under `PROJECT/downloaded` records when the
 //! job's owner last downloaded the archive.
 
 use std::collections::BTreeMap;
@@ -22,13 +23,16 @@ pub(super) const ARCHIVES: &str = "outputs";
 const DOWNLOAD_MARKERS: &str = "downloaded";
 const OTHER_FILES_SUFFIX: &str = ".others";
 
-/// Which of an attempt's two archives is meant.
+/// Which of an attempt's archives is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ArchiveKind {
     /// The files that the job's `outputs` name.
     Outputs,
     /// The other files that a pod created or changed.
     OtherFiles,
+    /// All that the pod of one node had created or changed when it was evicted. Users never get this archive, because
+    /// its entries have not been checked.
+    EvictedRun { node: u32 },
 }
 
 /// Identifies one stored archive of one attempt.
@@ -42,7 +46,11 @@ pub struct ArchiveId {
 
 impl ArchiveId {
     fn key(&self, directory: &str) -> Key {
-        let suffix = if self.kind == ArchiveKind::OtherFiles { OTHER_FILES_SUFFIX } else { "" };
+        let suffix = match self.kind {
+            ArchiveKind::Outputs => String::new(),
+            ArchiveKind::OtherFiles => OTHER_FILES_SUFFIX.to_owned(),
+            ArchiveKind::EvictedRun { node } => format!(".evicted-{node}"),
+        };
         let name = format!("{}-{}{suffix}", self.task, self.attempt);
         Key::from_iter([self.job.project.as_str(), directory, self.job.id.as_str(), &name])
     }
@@ -183,7 +191,12 @@ impl FileStore {
         self.remove(&archive.key).await
     }
 
-    /// Removes both archives of the attempt that `id` belongs to.
+    /// Removes one archive that no user has downloaded.
+    pub async fn remove_archive(&self, id: &ArchiveId) -> Result<(), Error> {
+        self.remove(&id.key(ARCHIVES)).await
+    }
+
+    /// Removes the outputs and the other files of the attempt that `id` belongs to.
     pub async fn remove_archives(&self, id: &ArchiveId) -> Result<(), Error> {
         for kind in [ArchiveKind::Outputs, ArchiveKind::OtherFiles] {
             let id = ArchiveId { kind, ..id.clone() };

@@ -12,18 +12,25 @@ use super::{
 };
 use crate::{parsed_job::ParsedJob, strict::join};
 
-const RUNS_ONCE: &str = "Tolvo sends `backoffLimit: 0` and `restartPolicy: Never`, so the command runs once unless the job has `retry`";
+pub(super) const RUNS_ONCE: &str = "Tolvo sends `backoffLimit: 0` and `restartPolicy: Never`, so the command runs once unless the job has `retry`";
 
 pub(super) fn read_job(mut job: Section, parsed: &mut ParsedJob) {
     read_metadata(job.take_section("metadata"), parsed);
 
     let mut spec = job.take_section("spec");
-    let mut template = spec.take_section("template");
-    read_template_metadata(template.take_section("metadata"), parsed);
     read_deadline(&mut spec, parsed);
-    read_pod_spec(template.take_section("spec"), parsed);
+    read_template(spec.take_section("template"), parsed);
     read_completions(&mut spec, parsed);
+    warn_of_unread_fields(spec, parsed);
+}
 
+pub(super) fn read_template(mut template: Section, parsed: &mut ParsedJob) {
+    read_template_metadata(template.take_section("metadata"), parsed);
+    read_pod_spec(template.take_section("spec"), parsed);
+}
+
+/// Warns about the fields that remain of a Job's spec, or of the like part of an operator's manifest.
+pub(super) fn warn_of_unread_fields(mut spec: Section, parsed: &mut ParsedJob) {
     spec.remove_defaults(
         &json!({"backoffLimit": 0, "manualSelector": false, "podReplacementPolicy": "TerminatingOrFailed"}),
     );
@@ -35,7 +42,10 @@ pub(super) fn read_job(mut job: Section, parsed: &mut ParsedJob) {
                 "Tolvo creates a Job of its own, with its own labels"
             }
             "suspend" => "only Kueue suspends a job; without Kueue, the job starts at once",
-            "ttlSecondsAfterFinished" => "Tolvo removes the Job once it has copied the log",
+            "ttlSecondsAfterFinished" | "cleanPodPolicy" => {
+                "Tolvo removes the Job once it has copied the log"
+            }
+            "schedulingPolicy" => "the grant's Kueue queue, if it has one, admits all the pods together",
             _ => RUNS_ONCE,
         };
         parsed.warn_ignored(spec.line(key), key, reason);
@@ -88,7 +98,7 @@ fn take_user_entries(metadata: &mut Section, key: &str) -> BTreeMap<String, Stri
     entries
 }
 
-fn read_metadata(mut metadata: Section, parsed: &mut ParsedJob) {
+pub(super) fn read_metadata(mut metadata: Section, parsed: &mut ParsedJob) {
     let name_prefix =
         metadata.take::<String>("generateName").map(|prefix| prefix.trim_end_matches('-').to_owned());
     parsed.spec.name = metadata.take_for("name", "name", parsed).or(name_prefix);
@@ -128,7 +138,7 @@ fn read_template_metadata(mut metadata: Section, parsed: &mut ParsedJob) {
 }
 
 /// Reads `activeDeadlineSeconds`. The Job and the pod may each have one, and the shorter counts.
-fn read_deadline(spec: &mut Section, parsed: &mut ParsedJob) {
+pub(super) fn read_deadline(spec: &mut Section, parsed: &mut ParsedJob) {
     let Some(seconds) = spec.take_for::<i64>("activeDeadlineSeconds", "resources.time", parsed) else {
         return;
     };

@@ -56,8 +56,10 @@ pub(super) fn read(mut section: Section, parsed: &mut ParsedJob) {
         }
     }
 
+    native_options(parsed).claims =
+        section.take_for("claims", &native_field("claims"), parsed).unwrap_or_default();
     for key in section.fields.keys() {
-        section.reject(key, parsed, "is not supported; ask for devices under `limits`");
+        section.reject(key, parsed, "is not supported");
     }
 }
 

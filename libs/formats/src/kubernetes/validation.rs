@@ -55,6 +55,7 @@ pub(crate) fn validate(spec: &JobSpec) -> Vec<FieldError> {
     check_volume_mounts(options, &mut errors);
     check_init_containers(options, &mut errors);
     check_resources(spec, options, &mut errors);
+    check_device_claims(options, &mut errors);
     check_namespace(options, &mut errors);
     check_data_objects(options, &mut errors);
     errors.0
@@ -141,6 +142,16 @@ fn check_resources(spec: &JobSpec, options: &KubernetesOptions, errors: &mut Err
 
     if options.unlimited.iter().any(|resource| resource != "cpu" && resource != "memory") {
         errors.add("unlimited", "may list only `cpu` and `memory`");
+    }
+}
+
+fn check_device_claims(options: &KubernetesOptions, errors: &mut Errors) {
+    let pod_claims = list_items(field_or_null(&options.pod, "resourceClaims"), "");
+    let names: BTreeSet<&str> = pod_claims.filter_map(|(claim, _)| claim.get("name")?.as_str()).collect();
+    for (index, claim) in options.claims.iter().enumerate() {
+        if !names.contains(claim.name.as_str()) {
+            errors.add(&format!("claims[{index}]"), "needs the `name` of one of the pod's `resourceClaims`");
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::{
-    names::native_field,
+    names::{is_set_for_operator, native_field},
     section::{Section, native_options},
 };
 use crate::{parsed_job::ParsedJob, strict::join};
@@ -80,8 +80,10 @@ pub(super) fn read(container: &mut Section, parsed: &mut ParsedJob) {
 
     let native_names: BTreeSet<&str> =
         native_variables.iter().map(|variable| variable.name.as_str()).collect();
+    let operator = native_options(parsed).operator;
     let pod_may_define = |name: &String| {
         native_names.contains(name.as_str())
+            || operator.is_some_and(|operator| is_set_for_operator(operator, name))
             || name == "JOB_COMPLETION_INDEX"
             || container.fields.contains_key("envFrom")
     };

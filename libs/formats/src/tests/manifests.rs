@@ -156,10 +156,7 @@ fn every_error_comes_with_its_line() {
         &read("apiVersion: apps/v1\nkind: Deployment").unwrap_err(),
         &["line 2: kind: Tolvo runs a `Job`"],
     );
-    assert_messages(
-        &read(&format!("{0}---\n{0}", job_manifest("", ""))).unwrap_err(),
-        &["line 11: kind: this is a second Job"],
-    );
+    assert_messages(&read(&format!("{0}---\n{0}", job_manifest("", ""))).unwrap_err(), &["workflow"]);
 }
 
 #[test]
@@ -220,7 +217,7 @@ fn amounts_are_read_as_kubernetes_reads_them() {
         ("requests: {nvidia.com/gpu: 1}, limits: {nvidia.com/gpu: 2}", "requires them to be equal"),
         ("requests: {nvidia.com/gpu: 1}, limits: {nvidia.com/gpu: a}", "not a quantity"),
         ("limits: {amd.com/gpu: 1, nvidia.com/gpu: 1}", "a second type"),
-        ("claims: [{name: a}]", "is not supported"),
+        ("claims: [{name: a}]", "one of the pod's `resourceClaims`"),
     ] {
         assert_messages(&errors(&job_manifest(&format!("resources: {{{amounts}}}"), "")), &[message]);
     }
@@ -303,4 +300,43 @@ fn a_file_needs_one_job_and_unique_object_names() {
         assert_messages(&errors(&content), &[message]);
     }
     assert_messages(&errors("command: [a]\nkind: Job"), &["line 2: kind: unknown key"]);
+}
+
+#[test]
+fn device_claims_are_carried_and_need_the_clusters_permission() {
+    let text = job_manifest(
+        "resources: {claims: [{name: board, request: half}]}",
+        "resourceClaims: [{name: board, resourceClaimTemplateName: any-board}]",
+    );
+    assert_eq!(spec(&text)["native"]["kubernetes"]["claims"], json!([{"name": "board", "request": "half"}]));
+    let required = native::required_settings(&read(&text).unwrap().spec, ClusterKind::Kubernetes);
+    assert_eq!(required.iter().map(|need| need.setting.as_str()).collect::<Vec<_>>(), ["resource_claims"]);
+}
+
+#[test]
+fn a_file_with_several_jobs_is_a_workflow_and_each_job_gets_only_the_data_that_it_uses() {
+    let generated = |container| job_manifest(container, "").replace("name: a", "generateName: step-");
+    let data = |kind, name| format!("apiVersion: v1\nkind: {kind}\nmetadata: {{name: {name}}}\n");
+    let documents = [
+        data("Secret", "key"),
+        generated(""),
+        generated("envFrom: [{secretRef: {name: key}}]"),
+        data("ConfigMap", "spare"),
+    ];
+    let content = documents.join("---\n");
+    let import = Import { content: &content, ..Import::default() };
+    assert!(import.is_workflow());
+
+    let jobs = import.read_workflow().unwrap();
+    let names_and_secrets = jobs.iter().map(|job| {
+        let spec = json!(job.spec);
+        json!([spec["name"], spec["native"]["kubernetes"]["secrets"], job.spec.after.len()])
+    });
+    assert_eq!(names_and_secrets.collect::<Value>(), json!([["step", null, 0], ["step-2", {"key": {}}, 0]]));
+    let warnings: Vec<String> = jobs.iter().flat_map(|job| &job.warnings).map(ToString::to_string).collect();
+    assert_messages(&warnings, &["`spare` is ignored: no job of the file uses this ConfigMap"]);
+
+    let content = [job_manifest("", ""), job_manifest("imagge: b", "")].join("---\n");
+    let errors = Import { content: &content, ..Import::default() }.read_workflow().unwrap_err();
+    assert!(errors[0].to_string().starts_with("line 18: jobs[1].spec.template"), "{errors:?}");
 }

@@ -25,6 +25,8 @@ pub struct Grant {
     pub pod_defaults: Option<Box<PodDefaults>>,
     /// The Secrets in the grant's namespace that every image is pulled with.
     pub pull_secrets: Vec<String>,
+    /// The PersistentVolumeClaim in the grant's namespace that holds the working directories of jobs.
+    pub work_claim: Option<String>,
     /// Set only if the cluster is a peer gateway.
     pub borrowing: Option<Borrowing>,
     /// These outrank the site options of the cluster and of its pools.
@@ -93,6 +95,7 @@ impl Grant {
             volumes: BTreeMap::new(),
             pod_defaults: None,
             pull_secrets: Vec::new(),
+            work_claim: None,
             borrowing: None,
             site_options: SiteOptions::default(),
         }

@@ -63,6 +63,9 @@ pub struct Assignment {
     /// Whether the job has an upload or outputs. If so, its files are collected before its task ends.
     #[serde(rename = "has_outputs", default, skip_serializing_if = "std::ops::Not::not")]
     pub has_files: bool,
+    /// Where a pod with files has its working directory, if the grant names a claim for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work_claim: Option<WorkClaim>,
     /// The CPUs to ask the scheduler for. `granted` says what the scheduler will actually allocate.
     pub cpus_per_task: Cpus,
     pub granted: Allocation,
@@ -78,10 +81,19 @@ pub struct Assignment {
     pub may_move: bool,
 }
 
+/// A PersistentVolumeClaim that holds the working directories of pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkClaim {
+    pub name: String,
+    /// The user id that the job has chosen to run as. Its files are later read and removed as the same user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_as_user: Option<u64>,
+}
+
 impl Assignment {
-    /// Returns whether the working directory outlives the job. A pod's does not.
+    /// Returns whether the working directory outlives the job. A pod's does only on a claim.
     pub fn has_lasting_disk(&self) -> bool {
-        !matches!(self.access, RunAs::Namespace { .. })
+        self.work_claim.is_some() || !matches!(self.access, RunAs::Namespace { .. })
     }
 
     /// Returns whether this field of `native` is sent to the scheduler.

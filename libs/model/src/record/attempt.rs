@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     assignment::{Allocation, Assignment},
-    collected::Collected,
+    collected::{Collected, SavedFiles},
 };
 use crate::{
     names::AttemptName,
@@ -68,6 +68,12 @@ pub struct Attempt {
     pub holds_resources: bool,
     /// Whether the logs of all nodes are fully copied. This is set after the attempt ends.
     pub log_is_copied: bool,
+    /// Whether the last poll found a pod that is being deleted, and that waits for its files to be saved.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_files_to_save: bool,
+    /// What was last saved from each node. The next run starts with these files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub saved_files: Vec<SavedFiles>,
     /// The result of collecting the attempt's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Collected>,
@@ -141,6 +147,21 @@ impl Attempt {
     /// Returns whether the attempt has started, and has files that are not collected yet.
     pub fn has_files_to_collect(&self) -> bool {
         self.assignment.has_files && self.started_at.is_some() && self.outputs.is_none()
+    }
+
+    /// Returns what was last saved from the evicted pod of `node`.
+    pub fn saved_files_of(&self, node: u32) -> Option<&SavedFiles> {
+        self.saved_files.iter().find(|saved| saved.node == node)
+    }
+
+    /// Returns whether the last run began without some of the files that the run before it had written.
+    pub fn lost_files_in_a_restart(&self) -> bool {
+        let last_start = self.started_at.unwrap_or(Timestamp::MIN);
+        let Some(earlier) = self.earlier_runs.iter().rfind(|run| run.to <= last_start) else { return false };
+        let was_saved = |node| {
+            self.saved_files_of(node).is_some_and(|saved| saved.missing_from_run(earlier.from).is_none())
+        };
+        !self.assignment.has_lasting_disk() && !(0..self.assignment.ranks).all(was_saved)
     }
 
     /// Returns whether the files can be collected now. They are collected after the log is complete, because that shows

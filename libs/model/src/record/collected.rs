@@ -1,5 +1,6 @@
 //! The result of collecting an attempt's files.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{kept_files::WorkingFiles, status::Warning, units::ByteSize};
@@ -28,5 +29,25 @@ pub struct Collected {
 impl Collected {
     pub fn size(&self) -> ByteSize {
         ByteSize::from_bytes(self.bytes)
+    }
+}
+
+/// The files of one node that were saved while its pod was being evicted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedFiles {
+    pub node: u32,
+    pub saved_at: Timestamp,
+    /// Why some of the files are not among those that were saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_stored: Option<String>,
+}
+
+impl SavedFiles {
+    /// Returns why these are not all the files of the run that started at `run_start`, if they are not.
+    pub fn missing_from_run(&self, run_start: Timestamp) -> Option<&str> {
+        if self.saved_at < run_start {
+            return Some("only the files of an earlier run were saved before their pod was deleted");
+        }
+        self.not_stored.as_deref()
     }
 }

@@ -151,6 +151,8 @@ fn summarize_pod(options: &mut KubernetesOptions) {
         host_network: _,
         host_ipc: _,
         capabilities: _,
+        claims: _,
+        operator: _,
         extra: _,
         requests: _,
         unlimited: _,

@@ -92,6 +92,8 @@ impl Native {
             host_network: _,
             host_ipc: _,
             capabilities: _,
+            claims: _,
+            operator: _,
             extra: _,
             requests: _,
             unlimited: _,
@@ -157,7 +159,14 @@ pub struct KubernetesOptions {
     /// Lists `cpu`, `memory` or both, to give them a request but no limit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unlimited: Vec<String>,
-    /// The pod's namespace. It must be the namespace of the project's grant, or one that the cluster allows.
+    /// The container's `resources.claims`. Each names an entry of the pod's `resourceClaims`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<DeviceClaim>,
+    /// Gives each pod the variables that the operator for this kind of manifest would give it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<Operator>,
+    /// The pod's namespace. It must be the namespace of the project's grant, or one that the cluster allows. An imported
+    /// manifest that names another runs in the grant's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// Labels of the pod.
@@ -183,6 +192,23 @@ pub struct KubernetesOptions {
     /// Secrets to create for each attempt. Their values are never shown in a job or a plan.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, ObjectData>,
+}
+
+/// A container's use of devices that Dynamic Resource Allocation gives to its pod.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DeviceClaim {
+    /// The name of an entry in the pod's `resourceClaims`.
+    pub name: String,
+    /// The one request of the claim that the container uses. The default is all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+}
+
+/// A kind of manifest that usually needs an operator in the cluster. Tolvo runs it without one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub enum Operator {
+    PyTorchJob,
+    JobSet,
 }
 
 /// The content of a ConfigMap or Secret.

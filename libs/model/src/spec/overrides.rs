@@ -285,6 +285,8 @@ impl KubernetesOptions {
         self.host_network |= given.host_network;
         self.host_ipc |= given.host_ipc;
         replace(&mut self.namespace, given.namespace);
+        replace(&mut self.operator, given.operator);
+        self.claims.extend(given.claims);
         self.capabilities.extend(given.capabilities);
         self.extra.extend(given.extra);
         self.requests.extend(given.requests);

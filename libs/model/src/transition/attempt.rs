@@ -59,6 +59,8 @@ impl Attempt {
             was_refused_after_submit: false,
             holds_resources: false,
             log_is_copied: false,
+            has_files_to_save: false,
+            saved_files: Vec::new(),
             outputs: None,
             copy_error: None,
             is_abandoned: false,
@@ -110,6 +112,10 @@ impl Attempt {
                 if self.assignment.has_files && self.started_at.is_none() {
                     self.outputs = Some(Collected::default());
                 }
+            }
+            Fact::FilesSaved(saved) if self.outputs.is_none() => {
+                self.saved_files.retain(|earlier| earlier.node != saved.node);
+                self.saved_files.push(saved.clone());
             }
             Fact::Collected(outputs) if self.awaits_collection() => {
                 self.outputs = Some(outputs.clone());
@@ -192,6 +198,7 @@ impl Attempt {
         asked_at: Timestamp,
         now: Timestamp,
     ) {
+        self.has_files_to_save = false;
         if let Some(StopRequest { outcome, sent_at: Some(_) }) = &self.stop {
             self.phase = AttemptPhase::Ended(Ending::new(outcome.clone(), now));
             return;
@@ -239,6 +246,7 @@ impl Attempt {
         self.allocated = status.allocated.clone().or(self.allocated.take());
         self.holds_resources = status.holds_resources;
         self.absent_since = None;
+        self.has_files_to_save = status.has_files_to_save;
         self.update_runs(status, asked_at, now);
 
         let was_running = self.phase == AttemptPhase::Running;

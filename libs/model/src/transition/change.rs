@@ -4,7 +4,7 @@ use crate::{
     kept_files::FilesChange,
     names::{AttemptName, JobId},
     observation::{Poll, SubmitError, SubmitOutcome, WithdrawOutcome},
-    record::{Assignment, Attempt, Collected, Task, Update},
+    record::{Assignment, Attempt, Collected, SavedFiles, Task, Update},
     spec::{Indices, Occasion},
     status::{State, Waiting},
 };
@@ -70,6 +70,8 @@ pub enum Fact {
     Withdrawn(WithdrawOutcome),
     /// The logs of all nodes are complete.
     LogCopied,
+    /// The files of a pod that is being evicted have been stored.
+    FilesSaved(SavedFiles),
     /// The attempt's files have been collected, or given up.
     Collected(Collected),
     /// The log or the files could not be copied, for this reason. It is ignored until the attempt has ended.

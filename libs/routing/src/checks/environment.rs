@@ -3,7 +3,9 @@
 use tolvo_model::{
     JobSpec, Reason, ReasonCode,
     identity::RunAs,
+    policy::IdentityMapping,
     pool::ImageSupport,
+    record::WorkClaim,
     software::{ImageFormat, NamespacePermission, Software},
 };
 
@@ -130,6 +132,17 @@ fn check_volumes(spec: &JobSpec, target: &TargetPool) -> Vec<Reason> {
         reasons.push(Reason::new(ReasonCode::Volume, message).about(format!("volumes[{position}]")));
     }
     reasons
+}
+
+/// Returns the claim for the job's working directory. A job that has chosen another namespace cannot reach the grant's.
+pub(super) fn work_claim(spec: &JobSpec, target: &TargetPool, run_as: &RunAs) -> Option<WorkClaim> {
+    let is_in_grants_namespace =
+        matches!(&target.grant.identity, IdentityMapping::Shared(granted) if granted == run_as);
+    let name = target.grant.work_claim.clone().filter(|_| spec.has_files() && is_in_grants_namespace)?;
+
+    let mut sections = spec.native.kubernetes.iter().flat_map(|options| [&options.container, &options.pod]);
+    let run_as_user = sections.find_map(|fields| fields.get("securityContext")?["runAsUser"].as_u64());
+    Some(WorkClaim { name, run_as_user })
 }
 
 /// Rejects a pod whose settings would keep the gateway from copying its files in or out.

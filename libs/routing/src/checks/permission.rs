@@ -14,6 +14,8 @@ use crate::{
 /// The most denials that are reported for one pool. More would only bury the first.
 const MAX_DENIALS: usize = 50;
 
+pub(crate) const NAMESPACE_FIELD: &str = "native.kubernetes.namespace";
+
 /// The terms on which a job may run in a pool.
 pub(super) struct Permit {
     pub(super) run_as: RunAs,
@@ -63,7 +65,11 @@ pub(super) fn check(spec: &JobSpec, user: &Person, target: &TargetPool) -> Resul
             *account = spec.native.option(target.scheduler, ACCOUNT_OPTION).map(ToString::to_string);
         }
         (RunAs::Namespace { namespace, .. }, Some(options)) => {
-            denials.extend(switch_namespace(namespace, options, target).err());
+            match switch_namespace(namespace, options, target) {
+                // Most manifests name the namespace of the cluster that they were written for.
+                Err(_) if spec.imported_from.is_some() => omitted_fields.push(NAMESPACE_FIELD.to_owned()),
+                result => denials.extend(result.err()),
+            }
             denials.extend(check_object_references(options, target));
         }
         _ => {}
@@ -156,7 +162,7 @@ fn switch_namespace(
     if !is_allowed(&format!("namespace:{wanted}"), target) {
         let message =
             format!("the project's namespace on {} is `{namespace}`, not `{wanted}`", target.cluster);
-        return Err(denial("native.kubernetes.namespace", message));
+        return Err(denial(NAMESPACE_FIELD, message));
     }
     namespace.clone_from(wanted);
     Ok(())

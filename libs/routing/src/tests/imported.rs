@@ -170,7 +170,9 @@ fn a_manifest_stays_inside_its_grant() {
             world.refusal(secret(name)).contains(&format!("the Secret `{name}` is not in the job's file"))
         );
     }
-    assert!(world.refusal(manifest("namespace: theirs", "")).contains("is `ours`, not `theirs`"));
+    assert_eq!(world.assignment(manifest("namespace: theirs", "")).access.namespace(), Some("ours"));
+    let written_by_hand = json!({"image": "a", "native": {"kubernetes": {"namespace": "theirs"}}});
+    assert!(world.refusal(written_by_hand).contains("is `ours`, not `theirs`"));
 
     world.policy("eks").allowed = ["namespace:th*", "host_path:/data/*"].into_iter().collect();
     assert_eq!(

@@ -47,6 +47,8 @@ pub(super) struct GrantSection {
     pod_defaults: Option<PodDefaults>,
     #[serde(default)]
     pull_secrets: Vec<String>,
+    /// The PersistentVolumeClaim that holds the working directories of jobs with an upload or outputs.
+    work_claim: Option<String>,
     /// The volumes by name. Each is a path, the name of a claim, or a table with `path` or `claim` and
     /// `read_only`. For a peer, each is `true`.
     #[serde(default)]
@@ -93,6 +95,7 @@ impl GrantSection {
             volumes,
             pod_defaults: self.pod_defaults.map(Box::new),
             pull_secrets: self.pull_secrets,
+            work_claim: self.work_claim,
             borrowing,
             site_options,
         })
@@ -114,6 +117,7 @@ impl GrantSection {
             keys.extend([
                 ("pod_defaults", self.pod_defaults.is_some()),
                 ("pull_secrets", !self.pull_secrets.is_empty()),
+                ("work_claim", self.work_claim.is_some()),
                 ("config_maps", self.config_maps.is_some()),
                 ("secrets", self.secrets.is_some()),
                 ("volume_claims", self.volume_claims.is_some()),
@@ -131,7 +135,7 @@ impl GrantSection {
         let namespace = self.namespace.take();
         let queue = self.queue.take();
 
-        for (key, name) in [("namespace", &namespace), ("queue", &queue)] {
+        for (key, name) in [("namespace", &namespace), ("queue", &queue), ("work_claim", &self.work_claim)] {
             if name.as_deref().is_some_and(|name| !is_kubernetes_name(name)) {
                 let message = "expected a Kubernetes name of up to 63 lower-case letters, digits and `-`";
                 reader.report(format!("{path}.{key}"), message);

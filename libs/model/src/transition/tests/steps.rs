@@ -184,6 +184,7 @@ impl Simulation {
                 AttemptStep::CollectFiles => attempt.change(Fact::Collected(Collected::default())),
                 AttemptStep::StageUpload
                 | AttemptStep::ExtendFileHold
+                | AttemptStep::SaveFiles
                 | AttemptStep::EnforceCopyTimeout
                 | AttemptStep::AbandonCopy
                 | AttemptStep::CleanUp => return None,
