@@ -58,9 +58,8 @@ impl Namespace {
             return Ok(());
         }
         if status::finished_run(attempt, snapshot).is_none() {
-            // A pod that holds its files has not ended yet in the eyes of Kueue.
-            let may_be_evicted =
-                attempt.assignment.has_files && queue_of(&attempt.assignment.access).is_some();
+            // Kueue may evict a Job until it is complete, which can be long after its command has ended.
+            let may_be_evicted = queue_of(&attempt.assignment.access).is_some();
             return if may_be_evicted { self.delete_ticket(name).await } else { Ok(()) };
         }
         self.delete_ticket(name).await?;

@@ -64,14 +64,20 @@ pub(crate) trait PodExt {
         self.container_state(JOB_CONTAINER)?.terminated.as_ref()
     }
 
-    /// Returns how the job's container ended, if a collector or a sidecar keeps the pod's phase at `Running`.
-    fn exit_before_collection(&self) -> Option<&ContainerStateTerminated> {
-        self.command_exit().filter(|_| self.has_companions())
+    /// Returns how the job's container ended, if that need not wait for the pod's final phase.
+    ///
+    /// A collector or a sidecar keeps the phase at `Running`. For any other pod the phase follows a second later, when
+    /// the sandbox has stopped. A kubelet that kills a pod stops the sandbox before it reports the exit, so an exit
+    /// beside a live sandbox is the command's own.
+    fn early_exit(&self) -> Option<&ContainerStateTerminated> {
+        let has_live_sandbox = self.condition("PodReadyToStartContainers", "True").is_some();
+        let is_own_exit = has_live_sandbox && self.phase() == Some("Running");
+        self.command_exit().filter(|_| self.has_companions() || is_own_exit)
     }
 
     /// Whether the job's command has ended, or will never run.
     fn has_ended(&self) -> bool {
-        self.exit_before_collection().is_some() || matches!(self.phase(), Some("Succeeded" | "Failed"))
+        self.early_exit().is_some() || matches!(self.phase(), Some("Succeeded" | "Failed"))
     }
 
     /// Whether the job's command has exited, in a pod that was neither deleted nor evicted.
@@ -83,7 +89,7 @@ pub(crate) trait PodExt {
     }
 
     fn has_failed(&self) -> bool {
-        match self.exit_before_collection() {
+        match self.early_exit() {
             Some(exit) => exit.exit_code != 0,
             None => self.phase() == Some("Failed"),
         }

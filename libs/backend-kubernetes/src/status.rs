@@ -1,7 +1,7 @@
 //! Derives the status of an attempt from its Job and its pods. Nothing here does I/O.
 
-mod needs_root;
 mod eviction;
+mod needs_root;
 mod outcome;
 #[cfg(test)]
 mod tests;
@@ -75,7 +75,13 @@ pub(crate) fn of_attempt(
         matches!(phase, NativePhase::Ended(_)) && objects.pods.iter().any(|pod| pod.has_live_sidecar());
     let phase = objects.with_details(phase);
     let allocated = started_at.map(|_| attempt.assignment.granted.clone());
-    Some(NativeStatus { started_at, allocated, holds_resources, has_files_to_save, ..NativeStatus::new(name, state, phase) })
+    Some(NativeStatus {
+        started_at,
+        allocated,
+        holds_resources,
+        has_files_to_save,
+        ..NativeStatus::new(name, state, phase)
+    })
 }
 
 /// What a snapshot holds for one attempt.
@@ -123,14 +129,14 @@ impl AttemptObjects<'_> {
 
     /// Returns the final phase, if the attempt has ended.
     fn ended_phase(&self, job: &Job) -> Option<NamedPhase> {
-        // A collector or a sidecar keeps its pod, and so the Job, from ending. The job's container decides instead.
+        // The pod, and so the Job, may end much later than the job's container.
         if let Some(pod) = self.main_pod
-            && let Some(exit) = pod.exit_before_collection()
+            && let Some(exit) = pod.early_exit()
             && (exit.exit_code != 0 || (self.all_pods_ended() && self.has_all_pods()))
             && !pod.is_deleted()
             && !is_suspended(job)
         {
-            let ending = outcome::ending_before_collection(pod, self.attempt);
+            let ending = outcome::early_ending(pod, self.attempt);
             let state = if ending.state() == State::Succeeded { "Complete" } else { "Failed" };
             return Some((state, NativePhase::Ended(ending)));
         }

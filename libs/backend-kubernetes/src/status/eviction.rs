@@ -42,7 +42,7 @@ pub(crate) fn finished_run(attempt: &Attempt, snapshot: &Snapshot) -> Option<Fin
         let failed = pods.iter().filter(|pod| exit_code(pod) != Some(0) && ended_before_eviction(pod));
         failed.min_by_key(|pod| finished_at(pod))?
     };
-    let ending = outcome::ending_before_collection(&without_eviction(deciding_pod), attempt);
+    let ending = outcome::early_ending(&without_eviction(deciding_pod), attempt);
     Some(FinishedRun { started_at: pods.iter().filter_map(|pod| pod.started_at()).min(), ending })
 }
 

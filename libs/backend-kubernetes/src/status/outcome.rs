@@ -34,10 +34,10 @@ pub(super) fn is_failure(condition: &JobCondition) -> bool {
     matches!(condition.type_.as_str(), "Failed" | "FailureTarget")
 }
 
-/// Returns how the command ended in a pod that its collector or a sidecar still keeps.
+/// Returns how the command ended in a pod that has no final phase yet.
 ///
 /// A collector enforces the time limit. Kubernetes does not know that, so only the run time shows it.
-pub(super) fn ending_before_collection(pod: &Pod, attempt: &Attempt) -> Ending {
+pub(super) fn early_ending(pod: &Pod, attempt: &Attempt) -> Ending {
     let ending = ending(None, Some(pod));
     // Without a collector the limit is the pod's deadline, which Kubernetes reports only once a sidecar has exited too.
     let accepted_at = pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map(|time| time.0);

@@ -60,6 +60,18 @@ fn a_pod_that_has_succeeded_ends_its_attempt_unless_it_is_being_deleted() {
 }
 
 #[test]
+fn an_exit_ends_the_attempt_before_the_final_phase_unless_the_kubelet_has_stopped_the_pod() {
+    let ended = json!({"name": JOB_CONTAINER, "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": 0}}});
+    let has_ended_with_sandbox = |is_ready: &str| {
+        let sandbox = json!({"type": "PodReadyToStartContainers", "status": is_ready});
+        let status = json!({"phase": "Running", "conditions": [sandbox], "containerStatuses": [ended]});
+        matches!(phase(json!({}), Some(json!({"status": status})), json!({})), NativePhase::Ended(_))
+    };
+    assert!(has_ended_with_sandbox("True"));
+    assert!(!has_ended_with_sandbox("False"));
+}
+
+#[test]
 fn evictions_and_node_failures_have_their_own_causes() {
     let disrupted = |reason| json!({"phase": "Failed", "conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]});
     for (status, cause) in [
