@@ -204,11 +204,14 @@ pub struct DeviceClaim {
     pub request: Option<String>,
 }
 
-/// A kind of manifest that usually needs an operator in the cluster. Tolvo runs it without one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub enum Operator {
-    PyTorchJob,
-    JobSet,
+crate::string_enum! {
+    /// A kind of manifest that usually needs an operator in the cluster. Tolvo runs it without one.
+    pub enum Operator {
+        /// Kubeflow's kind for PyTorch.
+        PyTorchJob = "PyTorchJob",
+        /// The Kubernetes project's kind for groups of Jobs.
+        JobSet = "JobSet",
+    }
 }
 
 /// The content of a ConfigMap or Secret.
