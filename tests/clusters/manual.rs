@@ -27,12 +27,14 @@ const PAGES_FOR_USERS: [&str; 10] = [
 ];
 
 /// Code blocks that start with one of these are tested elsewhere. `tests/run` runs the first three,
-/// `tests/packages.sh` runs the fourth, and the `deployment` module tests the rest as far as it can.
-const RUN_ELSEWHERE: [&str; 7] = [
+/// `tests/packages.sh` runs the fourth, the fifth needs real Kueue, and the `deployment` module tests the rest as far
+/// as it can.
+const RUN_ELSEWHERE: [&str; 8] = [
     "deploy/quickstart",
     "for bed in",
     "export TOLVO_TEST_PBS_HOST",
     "cargo install --locked --path services/cli --no-default-features",
+    "TOLVO_TEST_KUEUE=1",
     "sudo apt-get install",
     "cd deploy && sudo",
     "kubectl create secret",

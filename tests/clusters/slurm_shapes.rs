@@ -116,7 +116,7 @@ async fn a_job_that_slurm_will_never_start_joins_another_queue_although_it_must_
 
     let id = api.submit(&merged(&shell("true"), &json!({"resources": {"time": "5h"}}))).await;
     let moved = api.wait_until(&id, |job| job["attempts"][1]["native_id"].is_string()).await;
-    assert_eq!(moved["attempts"][0]["state"], "withdrawn");
+    assert_eq!(moved["attempts"][0]["withdrawn"], true);
     assert_eq!(as_queued(&api, &id, &["Partition"]).await, "disks");
 }
 

@@ -67,17 +67,20 @@ async fn an_api_server_that_answers_429_is_unreachable_and_is_retried_with_backo
     let _gateway = site.start().await;
     let api = site.api("ada");
 
+    // An inventory lists many kinds of object at once, so the backoff shows only between requests for the same one.
     let started_at = Instant::now();
-    // The first two requests, an inventory and a sweep, arrive together. The backoff spaces out the others.
-    for _ in 0..6 {
+    let mut requests: Vec<String> = Vec::new();
+    while requests.iter().filter(|request| Some(*request) == requests.last()).count() < 4 {
         let (mut socket, _) = server.accept().await.unwrap();
-        assert!(socket.read(&mut [0; 4096]).await.unwrap() > 0);
+        let mut buffer = [0; 4096];
+        let length = socket.read(&mut buffer).await.unwrap();
+        requests.extend(String::from_utf8_lossy(&buffer[..length]).lines().next().map(str::to_owned));
         let status =
             json!({"kind": "Status", "status": "Failure", "code": 429, "message": "too many requests"});
         socket.write_all(format!("HTTP/1.0 429 Too Many Requests\r\n\r\n{status}").as_bytes()).await.unwrap();
     }
 
-    assert!(started_at.elapsed() > Duration::from_secs(2));
+    assert!(started_at.elapsed() > Duration::from_secs(2), "{requests:#?}");
     assert_eq!(api.wait_for_health("eks", "unreachable").await["error"], "too many requests");
     api.wait_for_state(&api.submit(&shell("true")).await, "succeeded").await;
 }
