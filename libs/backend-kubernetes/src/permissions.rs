@@ -106,20 +106,21 @@ impl Namespace {
     }
 
     /// Reviews the permissions of optional features: all of them at first, and then one in each `interval`, in turn.
-    /// Returns `None` if no review is due.
+    /// Returns `None` if no review is due. The first failure ends the round, because the API server may be overloaded.
     pub(crate) async fn review_due_permissions(&self, interval: Duration) -> Option<Result<(), ApiError>> {
-        let reviews = self.due_permissions(interval).into_iter().map(|permission| async move {
-            let FeaturePermission { verb, group, resource, .. } = permission;
+        let mut result = None;
+        for FeaturePermission { verb, group, resource, .. } in self.due_permissions(interval) {
             let is_allowed = match is_allowed(&self.connection, &self.name, verb, group, resource).await {
+                Ok(is_allowed) => is_allowed,
                 // If reviews are forbidden, only a job can show that a permission is missing.
                 Err(error) if error.status_code() == Some(403) => true,
-                result => result?,
+                Err(error) => return Some(Err(error)),
             };
             let review = PermissionReview { reviewed_at: Instant::now(), is_allowed };
             self.cache.permissions.lock().insert((verb, resource), review);
-            Ok(())
-        });
-        join_all(reviews).await.into_iter().reduce(Result::or)
+            result = Some(Ok(()));
+        }
+        result
     }
 
     fn due_permissions(&self, interval: Duration) -> Vec<FeaturePermission> {
