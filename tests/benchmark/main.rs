@@ -1,6 +1,7 @@
 //! Measures Tolvo and its baselines in one run. `docs/performance.md` describes the method.
 
 mod active_jobs;
+mod data;
 mod empty_server;
 mod gateway;
 mod isolation;
@@ -18,7 +19,7 @@ use report::Report;
 // Linking `tolvo` gives the empty server the same allocator as the real program.
 use tolvo as _;
 
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 16] = [
     "slurm",
     "accept",
     "limit",
@@ -34,6 +35,7 @@ const PARTS: [&str; 15] = [
     "cost-accounts",
     "cost-local",
     "kubernetes",
+    "data",
 ];
 
 #[tokio::main]
@@ -62,6 +64,7 @@ async fn main() {
             "cost-accounts" => site_cost::many_accounts(&mut report).await,
             "cost-local" => site_cost::local_queue(&mut report).await,
             "kubernetes" => kubernetes::measure(&mut report).await,
+            "data" => data::measure(&mut report).await,
             _ => panic!("the parts are {}", PARTS.join(", ")),
         }
     }

@@ -129,3 +129,32 @@ async fn a_tool_that_the_polling_account_lacks_is_looked_for_in_the_users_own_ac
     let failed = api.wait_for_failure(&id, "rejected").await;
     assert!(failed.to_string().contains("alice0 has no `module` command"), "{failed}");
 }
+
+#[tokio::test]
+async fn a_failed_build_is_not_cached_on_a_node_or_on_the_login_host() {
+    for (setting, place) in [("", "node"), (", build_on_login_host = true", "")] {
+        let lab = Lab::new().await;
+        lab.site.edit("kind = 'slurm'", &format!("kind = 'slurm'{setting}"));
+        let _gateway = lab.site.start().await;
+        let api = lab.site.api("ada");
+        api.set_secret("token", &json!({"value": "opens"})).await.expect(200);
+
+        // The first build fails, and creates what the second needs.
+        let builds = format!("~/builds-{}", lab.namespace);
+        let setup = format!(
+            "echo built >> {builds}; [ $(wc -l < {builds}) = 2 ] || cat /no/licence
+             echo \"export TOOL=$TOKEN/${{SLURM_JOB_ID:+node}}\" > activate"
+        );
+        let fields =
+            json!({"setup": setup, "secrets": {"TOKEN": "token"}, "placement": {"clusters": ["dgx"]}});
+        let spec = merged(&shell("echo $TOOL"), &fields);
+        let id = api.submit(&spec).await;
+        let failed = api.wait_for_failure(&id, "environment").await;
+        assert!(api.full_log_text(&id).await.contains("licence: No such file"), "{failed:#}");
+
+        for _ in 0..2 {
+            let (_, log) = api.run(&spec).await;
+            assert!(log.ends_with(&format!("opens/{place}\n")), "{log}");
+        }
+    }
+}

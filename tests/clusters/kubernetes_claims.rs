@@ -1,6 +1,7 @@
 //! Tests of working directories on a grant's claim.
 
 use std::{
+    collections::BTreeSet,
     fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -9,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 use tolvo_tests::{
     Faults,
-    conformance::{Target, download_files, results_outlive_cleanup, run_cleanup},
+    conformance::{self, Target, download_files, results_outlive_cleanup, run_cleanup},
     eventually, merged, ok_if,
 };
 
@@ -42,8 +43,21 @@ fn work_directory(claim: &Path, job: &Value) -> PathBuf {
 async fn files_on_a_claim_outlive_cleanup_and_can_be_downloaded_and_removed() {
     let (bed, claim) = with_claim("").await;
     results_outlive_cleanup(&bed).await;
-    assert_eq!(names_in(&claim), ["jobs", "other"]);
+    assert_eq!(names_in(&claim), ["cache", "jobs", "other"]);
     assert_eq!(names_in(&claim.join("jobs")), [""; 0]);
+}
+
+/// The pods that write and read the claim wait for Kueue too. This stands in for it until `work` is done.
+async fn admitting_claim_pods<T>(bed: &Kubernetes, work: impl Future<Output = T>) -> T {
+    let admit = async {
+        loop {
+            for job in bed.kubectl("get jobs -l tolvo/files -o name").await.lines() {
+                bed.kubectl(&format!("patch {job} -p {}", json!({"spec": {"suspend": false}}))).await;
+            }
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! { result = work => result, () = admit => unreachable!() }
 }
 
 #[tokio::test]
@@ -55,7 +69,7 @@ async fn all_ranks_share_one_directory_that_survives_an_eviction_with_no_gateway
     let script = "cat code >> out$TOLVO_NODE_RANK; echo up; [ $(cat out* | wc -l) -gt 2 ] || exec sleep 600";
     let files = json!({"bundle": api.upload(&[("code", "run\n")]).await, "outputs": ["out*"], "resources": {"nodes": 2}});
     let id = api.submit(&merged(&bed.shell(script), &files)).await;
-    bed.resume(&id).await;
+    admitting_claim_pods(&bed, bed.resume(&id)).await;
     for node in 0..2 {
         let log = format!("jobs/{id}/logs?node={node}");
         eventually(async || ok_if(api.get(&log).await.text(), |log| log == "up\n")).await;
@@ -70,17 +84,8 @@ async fn all_ranks_share_one_directory_that_survives_an_eviction_with_no_gateway
     };
     eventually(async || ok_if(bed.objects("pods", &id).await, have_exited)).await;
 
-    // The pod that reads the claim would wait for Kueue too.
-    let admit_readers = async {
-        loop {
-            for job in bed.kubectl("get jobs -l tolvo/files -o name").await.lines() {
-                bed.kubectl(&format!("patch {job} -p {}", json!({"spec": {"suspend": false}}))).await;
-            }
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        }
-    };
     let _gateway = bed.site().start().await;
-    let job = tokio::select! { job = api.wait_for_state(&id, "succeeded") => job, () = admit_readers => unreachable!() };
+    let job = admitting_claim_pods(&bed, api.wait_for_state(&id, "succeeded")).await;
     assert_eq!(names_in(&work_directory(&claim, &job)), ["code", "out0", "out1"]);
     let (outputs, warnings) = api.outputs(&id).await;
     assert_eq!(
@@ -136,4 +141,34 @@ async fn a_claim_that_the_jobs_user_cannot_write_to_is_named_as_the_cause() {
             .unwrap()
             .ends_with("the user 1234 cannot create a directory on the grant's work_claim")
     );
+}
+
+#[tokio::test]
+async fn inputs_come_from_the_cache_on_a_claim() {
+    let (bed, claim) = with_claim("").await;
+    conformance::inputs_are_in_place(&bed).await;
+    assert_eq!(names_in(&claim.join("cache")).iter().filter(|name| name.starts_with("data-")).count(), 2);
+}
+
+#[tokio::test]
+async fn a_checkpoint_is_passed_on_through_a_claim() {
+    conformance::a_checkpoint_reaches_retries_and_reruns(&with_claim("").await.0).await;
+}
+
+#[tokio::test]
+async fn the_tasks_of_a_sweep_share_one_environment_on_a_claim_and_cannot_change_a_data_set() {
+    let (bed, _) = with_claim("").await;
+    let _gateway = bed.site().start().await;
+    let api = bed.site().api("ada");
+    api.put_data_set("corpus", &[("a", "")]).await;
+
+    let fields = json!({"array": {"indices": "1-3"}, "setup": "sleep 2; hostname > builder", "inputs": ["data:corpus=in"]});
+    let (id, _) =
+        api.run(&merged(&bed.shell("! touch in/a 2>/dev/null && cat $TOLVO_ENV/builder"), &fields)).await;
+    let mut builders = BTreeSet::new();
+    for task in 1..=3 {
+        builders
+            .insert(api.selected_log(&id, &format!("task={task}")).await.lines().last().unwrap().to_owned());
+    }
+    assert_eq!(builders.len(), 1, "{builders:?}");
 }

@@ -81,10 +81,7 @@ async fn the_upload_and_output_containers_both_time_out() {
     let upload = json!({"bundle": api.upload(&[("a", "")]).await});
     let never_staged = api.submit(&merged(&bed.shell("true"), &upload)).await;
     let failure = api.wait_for_failure(&never_staged, "environment").await["failure"].take();
-    assert_eq!(
-        failure["message"],
-        "its files could not be put in place: the upload did not arrive within 4 s"
-    );
+    assert_eq!(failure["message"], "its files could not be put in place: they did not arrive within 4 s");
 
     let id = api.submit(&job_with_outputs(&bed, "touch out; sleep 10", json!({}))).await;
     api.wait_until(&id, |job| job["native_id"].is_string()).await;

@@ -7,6 +7,7 @@ mod campus_bed;
 #[path = "../chaos/mod.rs"]
 mod chaos;
 mod console;
+mod data_flow;
 mod deployment;
 mod environments;
 mod example_config;
@@ -18,6 +19,7 @@ mod imported_scripts;
 mod job_directories;
 mod kubernetes;
 mod kubernetes_bed;
+mod kubernetes_checkpoints;
 mod kubernetes_claims;
 mod kubernetes_evictions;
 mod kubernetes_files;

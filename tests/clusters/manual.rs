@@ -13,9 +13,10 @@ use crate::{
     slurm_bed::{SSH_PORT, share_the_bed},
 };
 
-const PAGES_FOR_USERS: [&str; 10] = [
+const PAGES_FOR_USERS: [&str; 11] = [
     "access",
     "api",
+    "data",
     "job-files",
     "laptop",
     "migrating",
@@ -105,7 +106,11 @@ async fn run_as_user(script: &str) -> String {
     site.edit("['opal']", "['ada']");
 
     fs::create_dir_all(bed("software").join("home/repo")).unwrap();
-    let files = [("train.sbatch", "#!/bin/sh\n#SBATCH -c4\necho trained $*\n"), ("token.txt", "hf_1\n")];
+    let files = [
+        ("train.sbatch", "#!/bin/sh\n#SBATCH -c4\necho trained $*\n"),
+        ("token.txt", "hf_1\n"),
+        ("mnist/labels", "1\n"),
+    ];
     let directory = site.create_directory("work", &files);
     let _gateway = site.start().await;
     let token = site.api("ada").token.unwrap();

@@ -1,12 +1,12 @@
 //! Tests that upload a directory with the CLI, run a job in it and download the results.
 
-use std::{fs, process::Stdio};
+use std::fs;
 
 use serde_json::json;
 use tokio::process::Command;
-use tolvo_tests::{Api, eventually, free_port, merged, shell};
+use tolvo_tests::{Minio, eventually, merged, shell};
 
-use crate::{bed, lab_bed::Lab, output_of};
+use crate::{lab_bed::Lab, output_of};
 
 /// Uploads one directory to each cluster in turn, and checks the job's output and its downloaded results.
 async fn assert_same_result_on_every_cluster(lab: &Lab) {
@@ -45,47 +45,24 @@ async fn one_directory_and_one_command_line_give_the_same_result_on_every_cluste
 #[tokio::test]
 async fn files_can_be_stored_in_s3() {
     let lab = Lab::new().await;
-    let port = free_port();
-    let minio_directory = lab.site.directory().join("minio");
-    fs::create_dir_all(minio_directory.join("tolvo")).unwrap();
-    let mut minio = Command::new(bed("software").join("tools/bin/minio"));
-    minio
-        .args(["server", "--address", &format!("127.0.0.1:{port}")])
-        .arg(&minio_directory)
-        .env("HOME", &minio_directory);
-    minio.envs([
-        ("MINIO_ROOT_USER", "gateway"),
-        ("MINIO_ROOT_PASSWORD", "open sesame"),
-        ("MINIO_BROWSER", "off"),
-        ("MINIO_UPDATE", "off"),
-    ]);
-    let mut minio = minio.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-    let endpoint = format!("http://127.0.0.1:{port}");
-    let minio_api = Api::new(&endpoint, None);
-    eventually(async || {
-        minio_api.request(reqwest::Method::GET, "/minio/health/cluster").send().await?.error_for_status()
-    })
-    .await;
-
-    fs::write(lab.site.directory().join("s3.key"), "open sesame\r\n").unwrap();
-    let s3_settings = format!(
-        "bucket = 'tolvo'\nprefix = 'a'\nendpoint = '{endpoint}'\naccess_key_id = 'gateway'\nsecret_key_file = 's3.key'"
+    let mut minio = Minio::start(&lab.site).await;
+    lab.site.edit(
+        "[server]",
+        &format!("[files]\nkeep = '1h'\n[files.s3]\nprefix = 'a'\n{}\n[server]", minio.settings),
     );
-    lab.site.edit("[server]", &format!("[files]\nkeep = '1h'\n[files.s3]\n{s3_settings}\n[server]"));
     let mut gateway = lab.site.start().await;
     assert_same_result_on_every_cluster(&lab).await;
     // The path is the bucket, the configured prefix and the project.
-    assert!(minio_directory.join("tolvo/a/vision/bundles").exists());
+    assert!(minio.bucket.join("a/vision/trees").exists());
     assert!(!lab.site.directory().join("data/files").exists());
 
     lab.site.edit("keep = '1h'", "keep = '1s'");
     gateway.reload(&lab.site.config_file()).await.unwrap();
     // Expiry deletes the last object, and with it the directory.
-    eventually(async || fs::metadata(minio_directory.join("tolvo/a/vision")).err().ok_or("not expired"))
-        .await;
+    eventually(async || fs::metadata(minio.bucket.join("a/vision")).err().ok_or("not expired")).await;
 
     // Without S3, uploads fail, but a job that has no files still runs.
-    minio.kill().await.unwrap();
+    minio.process.kill().await.unwrap();
     let api = lab.site.api("ada");
     api.post("bundles", &json!({"files": [{"path": "a", "text": ""}]}))
         .await

@@ -1,14 +1,15 @@
 //! A client for the REST API. It uses plain HTTP and untyped JSON, so that tests see the API as any client
 //! does.
 
+use futures::{StreamExt, stream};
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::DuplexStream;
-use tolvo_archive::ExistingFiles;
-use tolvo_client::{Client, ProjectClient};
+use tolvo_archive::{DigestCache, ExistingFiles, LocalTree, Scan};
+use tolvo_client::{Client, ProjectClient, TreeDestination};
 
-use crate::{DEADLINE, eventually, ok_if};
+use crate::{DEADLINE, eventually, ok_if, site::write_files};
 
 /// Sends requests to one gateway as one user.
 #[derive(Clone)]
@@ -252,6 +253,32 @@ impl Api {
         let files: Vec<Value> = files.iter().map(to_json).collect();
         let mut bundle = self.post("bundles", &json!({"files": files})).await.expect(201);
         bundle["id"].take()
+    }
+
+    /// Puts pairs of path and content as a data set, and returns its version.
+    pub async fn put_data_set(&self, name: &str, files: &[(&str, &str)]) -> String {
+        let directory = tempfile::tempdir().unwrap();
+        write_files(directory.path(), files);
+        let scan = Scan::of_data_set(directory.path()).unwrap();
+        let local = LocalTree::read(scan, &mut DigestCache::default(), |_, _| ()).unwrap();
+        let read_blobs =
+            |wanted: Vec<_>| stream::iter(wanted).map(|digest| Ok(local.read_blob(&digest).unwrap().into()));
+
+        let name = name.parse().unwrap();
+        let sent = self
+            .client()
+            .send_tree(TreeDestination::DataSet(&name), &local.tree.index(), read_blobs, |_, _| ())
+            .await;
+        sent.unwrap().reply.value.data_set.unwrap().version.to_string()
+    }
+
+    /// Submits a job, asserts that it succeeds, and returns its id and the log of its last attempt.
+    pub async fn run(&self, spec: &Value) -> (String, String) {
+        let id = self.submit(spec).await;
+        let job = self.wait_until(&id, |job| job["finished_at"].is_string()).await;
+        let log = self.full_log_text(&id).await;
+        assert_eq!(job["state"], "succeeded", "{job:#}\n{log}");
+        (id, log)
     }
 
     /// Waits until the job's outputs are collected. Returns a directory that holds them, and the messages of

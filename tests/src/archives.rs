@@ -1,10 +1,16 @@
-//! Uploads of a chosen size that do not compress.
+//! Uploads and files of a chosen size that do not compress.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use reqwest::Method;
 
 use crate::{Api, Reply};
+
+/// Writes a file of random bytes. `size` is in the syntax of `head -c`, such as `2M`.
+pub fn write_random_file(path: impl AsRef<Path>, size: &str) {
+    let file = fs::File::create(path).unwrap();
+    assert!(Command::new("head").args(["-c", size, "/dev/urandom"]).stdout(file).status().unwrap().success());
+}
 
 /// Makes many different archives of about the same size.
 pub struct Archives {

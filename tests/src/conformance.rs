@@ -1,12 +1,14 @@
 //! The conformance suite: what every backend must do, observed through the REST API of a real gateway. To run
 //! it on a cluster, implement [`Target`] and call `conformance_tests!`.
 
+mod data;
 mod job_io;
 mod lifecycle;
 mod recovery;
 mod results;
 mod transfer;
 
+pub use data::*;
 pub use job_io::*;
 pub use lifecycle::*;
 pub use recovery::*;
@@ -89,6 +91,10 @@ macro_rules! conformance_tests {
             outputs_of_a_cancelled_job,
             secrets_arrive_unchanged,
             port_forwarding,
+            // Cases in data.rs
+            inputs_are_in_place,
+            a_checkpoint_reaches_retries_and_reruns,
+            setup_runs_before_the_command,
             // Cases in results.rs
             results_outlive_cleanup,
             truncated_archive_is_collected_again

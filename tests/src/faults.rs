@@ -245,4 +245,8 @@ impl UploadStaging for FaultyBackend {
         self.halt_if(Fault::HaltBeforeStage).await;
         self.inner.capabilities().upload_staging.unwrap().stage(attempt, files).await
     }
+
+    async fn fail_staging(&self, attempt: &Attempt, reason: &str) -> Result<(), ClusterError> {
+        self.inner.capabilities().upload_staging.unwrap().fail_staging(attempt, reason).await
+    }
 }

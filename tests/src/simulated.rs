@@ -133,6 +133,7 @@ impl<S: Simulation> Backend for SimulatedBackend<S> {
         Capabilities {
             access_check: None,
             directory_holds: None,
+            early_staging: None,
             job_trials: None,
             metered_scheduler: None,
             orphan_sweep: None,

@@ -25,6 +25,15 @@ pub fn free_port() -> u16 {
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
+/// Writes pairs of path and content, and creates their directories.
+pub(crate) fn write_files(directory: &Path, files: &[(&str, &str)]) {
+    for (path, text) in files {
+        let path = directory.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+}
+
 /// One gateway installation: its configuration, data directory and URL. By default the project `vision` has
 /// the admin `ada`, the member `mel` and the viewer `vic`. `oz` is the admin of the project `other`, and
 /// `opal` is an operator.
@@ -106,11 +115,7 @@ impl Site {
 
     /// Creates a subdirectory from pairs of path and content, and returns its path.
     pub fn create_directory(&self, name: &str, files: &[(&str, &str)]) -> String {
-        for (path, text) in files {
-            let path = self.directory().join(name).join(path);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        }
+        write_files(&self.directory().join(name), files);
         self.directory().join(name).display().to_string()
     }
 

@@ -2,6 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
+use tolvo_archive::{BlobContent, pack_blobs, tree::digest_of};
 use tolvo_model::Timespan;
 use tolvo_tests::{Api, Reply, Site, eventually, merged, ok_if};
 
@@ -40,6 +41,14 @@ fn required_access(method: &str, path: &str) -> Access {
         }
         ("get" | "delete", "/bundles") | ("delete", "/bundles/{bundle}") => Access::Member,
         ("get", "/outputs") | ("delete", "/jobs/{id}/outputs") => Access::Member,
+        (
+            "get",
+            "/jobs/{id}/outputs/files" | "/jobs/{id}/outputs/files/archive" | "/jobs/{id}/outputs/file",
+        ) => Access::Viewer,
+        ("get", "/data" | "/blobs/{digest}" | "/jobs/{id}/checkpoint") | (_, "/data/{name}") => {
+            Access::Member
+        }
+        ("post", "/trees" | "/blobs") => Access::Member,
         ("put" | "delete", "/secrets/{name}") => Access::Member,
         ("get", "/jobs/{id}/ports/{name}" | "/jobs/{id}/ports/{name}/tunnel") => Access::Member,
         ("get" | "delete", "/jobs/{id}/files") | ("get", "/jobs/{id}/files/archive") => Access::Member,
@@ -56,7 +65,11 @@ fn required_access(method: &str, path: &str) -> Access {
 /// Sends a request with a body that is valid for the route, and returns the status of the reply.
 async fn request_status(api: &Api, method: &str, path: &str) -> u16 {
     let request = api.request(Method::from_bytes(method.to_uppercase().as_bytes()).unwrap(), path);
+    if path.ends_with("/blobs") {
+        return Reply::to(request.body(pack_blobs(&["a"], BlobContent::Code).unwrap())).await.status;
+    }
     let body = match method {
+        _ if path.ends_with("/trees") || path.contains("/data/") => json!({"index": [digest_of(b"missing")]}),
         "patch" => json!({}),
         "put" => json!({"value": "a"}),
         _ if path.ends_with("/bundles") => json!({"files": [{"path": "a", "text": ""}]}),
@@ -79,7 +92,10 @@ async fn every_route_checks_token_project_and_role() {
     let _gateway = site.start().await;
 
     let bundle = site.api("mel").upload(&[("a", "")]).await;
-    let spec = merged(&shell("true"), &json!({"bundle": bundle, "outputs": ["a"], "ports": ["ci"]}));
+    let spec = merged(
+        &shell("true"),
+        &json!({"bundle": bundle, "outputs": ["a"], "checkpoint": ["a"], "ports": ["ci"]}),
+    );
     let id = site.api("mel").submit(&spec).await;
     site.api("mel").outputs(&id).await;
     // Removals get a job and an upload of their own, so that the other routes still find their files.
@@ -105,12 +121,18 @@ async fn every_route_checks_token_project_and_role() {
                 .replace("{project}", "vision")
                 .replace("{id}", if removes_outputs { &spare_job } else { &id })
                 .replace("{bundle}", spare_bundle.as_str().unwrap())
+                .replace("{digest}", digest_of(b"a").as_str())
+                .replace(
+                    "/outputs/file",
+                    if template.ends_with("/file") { "/outputs/file?path=a" } else { "/outputs/file" },
+                )
                 .replace("{cluster}", "here")
                 .replace("{name}", "ci");
             let removes_a_secret = method == "delete" && template.contains("/secrets/");
             let path = if removes_a_secret { path + "?shared=true" } else { path };
             let is_owner_only =
-                template.contains("/ports/") || template.contains("/files") || removes_outputs;
+                ["/ports/", "{id}/files", "/checkpoint"].iter().any(|part| template.contains(part))
+                    || removes_outputs;
             // The job has ended, so a caller who may open a tunnel gets 409.
             let allowed_statuses = if template.ends_with("/tunnel") { 409..410 } else { 200..300 };
 
@@ -142,6 +164,9 @@ async fn every_route_checks_token_project_and_role() {
                     site.api("mel").upload(&[("a", "")]).await;
                     site.api("mel").upload(&[("spare", "")]).await;
                 }
+                if template.contains("/data/") || template.contains("/blobs/") {
+                    site.api("mel").put_data_set("ci", &[("a", "a")]).await;
+                }
                 let status = request_status(api, method, &path).await;
                 let is_expected =
                     if is_allowed { allowed_statuses.contains(&status) } else { status == denied_status };
@@ -149,7 +174,7 @@ async fn every_route_checks_token_project_and_role() {
             }
 
             if template.contains("{project}/jobs/{id}") {
-                let path_in_other_project = template.replace("{project}", "other").replace("{id}", &id);
+                let path_in_other_project = path.replace("vision", "other");
                 assert_eq!(
                     request_status(&site.api("oz"), method, &path_in_other_project).await,
                     404,

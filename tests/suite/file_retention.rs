@@ -86,7 +86,9 @@ async fn cleanup_removes_only_internal_and_unchanged_files_and_a_late_duplicate_
         let queued_copy = site.directory().join("copy");
         fs::copy(attempt.join("job"), &queued_copy).unwrap();
         if !has_a_manifest {
-            fs::remove_file(attempt.join("manifest")).unwrap();
+            let mut as_before = Command::new("sh");
+            as_before.args(["-c", "rm manifest && tar -czf bundle -C ../cache/upload-*/files ."]);
+            output_of(as_before.current_dir(&attempt), "").await;
         }
         run_cleanup(&faults).await;
         assert_eq!(list_tree(&attempt).await, "./beside ./claim ./work ./work/notes");

@@ -18,7 +18,7 @@ const ALLOWED_DEPENDENCIES: [(&str, &str); 20] = [
     ("telemetry", ""),
     ("store", "files telemetry"),
     ("storage-quota", "files store"),
-    ("client", "api"),
+    ("client", "api archive"),
     ("backend", "files"),
     ("backend-batch", "backend files formats"),
     ("backend-kubernetes", "backend files formats"),

@@ -8,16 +8,20 @@ mod array_downloads;
 mod arrays;
 mod audit;
 mod backups;
+mod built_environments;
+mod checkpoints;
 mod cli;
 mod cluster_errors;
 mod compatibility;
 mod console;
 mod console_forms;
+mod data_sets;
 mod dependencies;
 mod dispatch_cost;
 mod file_retention;
 mod held_requests;
 mod import_cycles;
+mod inputs;
 mod issuers;
 mod job_files;
 mod large_jobs;
@@ -35,6 +39,7 @@ mod manual;
 mod notebook_origins;
 mod operators;
 mod outages;
+mod output_files;
 mod peers;
 mod private_store;
 mod profiles;
@@ -64,7 +69,11 @@ mod viewers;
 mod waiting;
 mod workload;
 
-use std::{path::Path, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::{Value, json};
 use tolvo_tests::{Program, Site, merged, shell};
@@ -96,6 +105,15 @@ fn logged_in_cli(site: &Site, user: &str) -> Program {
 /// A shell script that blocks until the file `gate` exists. A test creates the file to let its job continue.
 fn wait_for_file(gate: &Path) -> String {
     format!("for _ in $(seq 3000); do [ -e '{}' ] && break; sleep 0.05; done", gate.display())
+}
+
+/// Lists the directories of this kind in the cache of [`LOCAL_CLUSTER`], including those that are being filled.
+fn cache_entries(site: &Site, kind: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(site.directory().join("data/jobs/here/cache")).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(kind))
+        .map(|entry| entry.path())
+        .collect()
 }
 
 /// The spec of a job that needs the cluster's only FPGA board. Such jobs run one at a time.

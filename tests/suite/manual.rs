@@ -43,6 +43,8 @@ fn every_configuration_loads() {
 async fn every_job_file_converts_with_no_warning() {
     let site = Site::with_configuration("");
     for example in [blocks_in("json"), blocks_in("yaml")].concat() {
+        // `convert` has no gateway to upload a directory to.
+        let example = example.replace("upload: .\n", "");
         let converted = tolvo_cli(&site).run_with_input(&["convert", "-"], example.as_bytes()).await;
         assert!(converted.expect(0).contains("command:"), "{converted:?}");
         assert!(converted.stderr.is_empty(), "{converted:?}");

@@ -268,10 +268,12 @@ async fn a_job_that_the_lender_refuses_fails_with_the_lenders_message() {
     let _gateway = federation.borrower.start().await;
     let api = federation.borrower.api("ada");
 
-    let id = api.submit(&merged(&shell("true"), &json!({"bundle": api.upload(&[("a", "")]).await}))).await;
+    let id = api
+        .submit(&merged(&shell("true"), &json!({"bundle": api.upload(&[("a", "over ten bytes")]).await})))
+        .await;
     let message = api.wait_for_failure(&id, "rejected").await["failure"]["message"].take();
     assert!(
-        message.as_str().unwrap().starts_with("partner refuses it: the packed upload is over the limit"),
+        message.as_str().unwrap().starts_with("partner refuses it: the upload is over the limit"),
         "{message}"
     );
 }

@@ -143,7 +143,7 @@ async fn an_owner_sees_the_usage_and_removes_uploads_that_no_job_needs() {
     fs::write(gate, "").unwrap();
     mel.wait_for_state(&job, "succeeded").await;
     tolvo.run(&["storage", "rm", &needed]).await.expect(0);
-    assert_eq!(storage(&mel, "used").await, 608 << 10);
+    assert_eq!(storage(&mel, "used").await, 612 << 10);
 }
 
 #[tokio::test]

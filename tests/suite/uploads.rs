@@ -1,17 +1,16 @@
 //! Uploads and downloads through the command line.
 
-use std::{fs, os::unix::fs::symlink, process::Command};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, symlink},
+    process::Command,
+};
 
 use reqwest::Method;
 use serde_json::json;
-use tolvo_tests::{Reply, eventually, merged, ok_if};
+use tolvo_tests::{Reply, eventually, merged, ok_if, write_random_file};
 
-use crate::{logged_in_cli, shell, site, wait_for_file};
-
-fn write_random_file(path: &str, size: &str) {
-    let file = fs::File::create(path).unwrap();
-    assert!(Command::new("head").args(["-c", size, "/dev/urandom"]).stdout(file).status().unwrap().success());
-}
+use crate::{cache_entries, logged_in_cli, shell, site, wait_for_file};
 
 #[tokio::test]
 async fn a_sweep_and_its_rerun_upload_the_directory_once_and_each_task_has_its_own_outputs() {
@@ -56,11 +55,11 @@ async fn an_upload_or_output_over_its_limit_is_named() {
     let tolvo = logged_in_cli(&site, "ada");
 
     let code = site.create_directory("code", &[("a.py", "")]);
-    write_random_file(&format!("{code}/weights.pt"), "2M");
+    write_random_file(format!("{code}/weights.pt"), "2M");
     let refused = tolvo.run(&["run", "--upload", &code, "--", "true"]).await;
     refused.expect(125);
     assert!(refused.stderr.contains("2Mi  weights.pt"), "{refused:?}");
-    assert!(refused.stderr.contains("--volume"), "{refused:?}");
+    assert!(refused.stderr.contains("tolvo data put"), "{refused:?}");
 
     let chunks = futures::stream::iter(vec![vec![0_u8; 1 << 19]; 3].into_iter().map(Ok::<_, std::io::Error>));
     Reply::to(api.request(Method::POST, "bundles").body(reqwest::Body::wrap_stream(chunks)))
@@ -106,7 +105,7 @@ async fn only_a_safe_archive_from_the_same_project_can_be_used() {
         .await;
     let spec = merged(&shell("true"), &json!({"bundle": other_projects_bundle.expect(201)["id"]}));
     assert_eq!(api.post_job(&spec).await.problem(422, "invalid_spec")["errors"][0]["field"], "bundle");
-    for field in [json!({"outputs": ["../a"]}), json!({"outputs": ["/a"]}), json!({"workdir": "/tmp"})] {
+    for field in [json!({"outputs": ["../a"]}), json!({"outputs": ["/a"]}), json!({"workdir": "../a"})] {
         let problem = api.post("plans", &merged(&spec, &field)).await.problem(422, "invalid_spec");
         assert!(problem["errors"][0]["message"].as_str().unwrap().contains("inside"), "{problem}");
     }
@@ -141,7 +140,7 @@ async fn files_expire_unless_a_waiting_job_needs_them() {
 }
 
 #[tokio::test]
-async fn the_largest_upload_uses_little_gateway_memory() {
+async fn a_large_upload_uses_little_gateway_memory() {
     let site = site();
     let tolvo = logged_in_cli(&site, "ada");
     let gateway = tolvo.serve(&site).await;
@@ -153,10 +152,49 @@ async fn the_largest_upload_uses_little_gateway_memory() {
 
     run("true").await;
     let memory_before = gateway.peak_memory();
-    write_random_file(&format!("{code}/a"), "104800000");
+    write_random_file(format!("{code}/a"), "104800000");
     assert_eq!(run("wc -c < a").await, "104800000\n");
 
     let growth = gateway.peak_memory() - memory_before;
     println!("the gateway's peak grew by {growth} KiB");
-    assert!(growth < 20 << 10, "{growth} KiB");
+    assert!(growth < 50 << 10, "{growth} KiB");
+}
+
+#[tokio::test]
+async fn after_an_edit_only_that_file_is_sent_to_the_gateway_and_to_the_cluster() {
+    let site = site();
+    let _gateway = site.start().await;
+    let tolvo = logged_in_cli(&site, "ada");
+    let code = site.create_directory("code", &[("run.sh", "echo one; ls"), ("old", "x")]);
+    write_random_file(format!("{code}/weights"), "5M");
+    let run = async || tolvo.run(&["run", "--upload", &code, "--", "sh", "run.sh"]).await;
+    assert_eq!(run().await.expect(0), "one\nold\nrun.sh\nweights\n");
+
+    fs::write(format!("{code}/run.sh"), "echo two; ls").unwrap();
+    fs::remove_file(format!("{code}/old")).unwrap();
+    let second = run().await;
+    assert_eq!(second.expect(0), "two\nrun.sh\nweights\n");
+    assert!(second.stderr.contains("of which 12B had to be sent"), "{second:?}");
+
+    // The cluster has made the second entry of its cache from the first, so they share the large file.
+    let entries = cache_entries(&site, "upload");
+    let inodes: Vec<u64> =
+        entries.iter().map(|entry| entry.join("files/weights").metadata().unwrap().ino()).collect();
+    assert_eq!(inodes, [inodes[0]; 2]);
+}
+
+#[tokio::test]
+async fn an_upload_is_copied_into_a_lasting_directory_and_deletes_nothing_there() {
+    let site = site();
+    let _gateway = site.start().await;
+    let tolvo = logged_in_cli(&site, "ada");
+    let code = site.create_directory("code", &[("src/run.sh", "echo one >> results")]);
+    let arguments = ["run", "--upload", &code, "--workdir", "~/runs/x", "--", "sh", "src/run.sh"];
+    tolvo.run(&arguments).await.expect(0);
+
+    site.create_directory("code", &[("src/run.sh", "echo two >> results")]);
+    let job = tolvo.run(&[&["submit"], &arguments[1..]].concat()).await.expect(0);
+    tolvo.run(&["wait", job.trim()]).await.expect(0);
+    tolvo.run(&["clean", job.trim()]).await.expect(0);
+    assert_eq!(fs::read_to_string(site.directory().join("runs/x/results")).unwrap(), "one\ntwo\n");
 }

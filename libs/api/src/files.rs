@@ -1,7 +1,7 @@
 //! Uploads, collected outputs, and the files in a job's working directories.
 
 use serde::{Deserialize, Serialize};
-use tolvo_model::{BundleId, ByteSize, ClusterName, FileLocation, Timespan, Timestamp, Warning};
+use tolvo_model::{BundleId, ByteSize, ClusterName, Digest, FileLocation, Timespan, Timestamp, Warning};
 use utoipa::{IntoParams, ToSchema};
 
 /// The content type of uploads and downloads, which are gzipped tar archives.
@@ -12,7 +12,7 @@ pub const ARCHIVE_TYPE: &str = "application/gzip";
 pub struct Bundle {
     /// The value to put in a spec's `bundle` field.
     pub id: BundleId,
-    /// The size of the compressed archive.
+    /// The size of its files or, if it was sent as an archive, of that archive.
     pub size: ByteSize,
 }
 
@@ -67,6 +67,38 @@ pub struct OutputsQuery {
     pub attempt: Option<u32>,
     /// Makes the request wait until collection has finished, for at most this long, up to `5m`.
     pub wait: Option<Timespan>,
+}
+
+/// Selects one file among a task's outputs.
+#[derive(Clone, Debug, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct OutputFileQuery {
+    /// The file's path, as the list of the outputs gives it.
+    pub path: String,
+    /// The index of the task. Required for an array.
+    pub task: Option<u32>,
+    /// The number of the attempt. The default is the latest.
+    pub attempt: Option<u32>,
+}
+
+/// The files that matched a job's `checkpoint` when an attempt last saved them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Checkpoint {
+    /// A digest of the files' paths and contents. It is the same for two attempts if the second has changed nothing.
+    pub digest: Digest,
+    pub files: u64,
+    pub size: ByteSize,
+    pub saved_at: Timestamp,
+    /// Whether the files were copied to the gateway. Those in a lasting `workdir` stay there instead.
+    pub stored: bool,
+}
+
+/// Selects the task whose checkpoint is downloaded.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct CheckpointQuery {
+    /// The index of a task of an array. The default is the first task.
+    pub task: Option<u32>,
 }
 
 /// The files that a job's attempts on one cluster created or changed in the working directories that Tolvo made for
@@ -132,7 +164,8 @@ pub struct FilesQuery {
 /// The size limits that the site has set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Limits {
-    /// The maximum size of one upload, compressed.
+    /// The maximum size of one upload. Unless the site has set it, it is the gateway's free space. The project's storage
+    /// quota applies too.
     pub bundle: ByteSize,
     /// The maximum size of one task's outputs, uncompressed. It depends on the gateway's free space.
     pub outputs: ByteSize,

@@ -10,7 +10,7 @@ use tolvo_model::{
 };
 use utoipa::{IntoParams, ToSchema};
 
-use crate::files::KeptFiles;
+use crate::files::{Checkpoint, KeptFiles};
 
 /// A job and its current status. For an array, `attempts` and the fields from `cluster` to `failure` describe one
 /// representative task: the most active one or, once all have ended, the one with the worst result.
@@ -91,6 +91,12 @@ pub struct Attempt {
     /// The working directory that Tolvo created for the attempt in the cluster. Set after the attempt ends.
     #[serde(default)]
     pub directory: Option<String>,
+    /// The last checkpoint that the attempt has saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
+    /// Why the attempt's last checkpoint could not be stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint_error: Option<String>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
@@ -105,7 +111,7 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
 }
 
-/// Jobs that are accepted together or not at all. In `after`, they may refer to one another by `name`.
+/// Jobs that are accepted together or not at all. In `after` and `inputs`, they may refer to one another by `name`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Workflow {
     pub jobs: Vec<JobSpec>,

@@ -6,6 +6,7 @@
 
 mod audit;
 mod clusters;
+mod data;
 pub mod display;
 mod files;
 mod health;
@@ -27,9 +28,10 @@ mod usage;
 
 pub use audit::{AuditQuery, AuditRecord};
 pub use clusters::{Cluster, ClusterDrain, DrainRequest, Health, Pool, UnresponsiveAccount};
+pub use data::{DataSet, DataSetQuery, TreeRequest, TreeUpload};
 pub use files::{
-    ARCHIVE_TYPE, Bundle, BundleFile, BundleFiles, FileEntry, FileList, FilesQuery, KeptFiles, Limits,
-    Outputs, OutputsQuery,
+    ARCHIVE_TYPE, Bundle, BundleFile, BundleFiles, Checkpoint, CheckpointQuery, FileEntry, FileList,
+    FilesQuery, KeptFiles, Limits, OutputFileQuery, Outputs, OutputsQuery,
 };
 pub use health::Alive;
 pub use jobs::{
@@ -42,8 +44,8 @@ pub use lending::{
 pub use logs::{ChunkQuery, LOG_OFFSET_HEADER, LOG_SIZE_HEADER, LogChunk, LogQuery};
 pub use me::{Me, Membership};
 pub use pages::{
-    AuditPage, ClusterPage, JobPage, PageQuery, ProfilePage, SecretPage, StoredBundlePage, StoredOutputsPage,
-    TokenPage,
+    AuditPage, ClusterPage, DataSetPage, JobPage, PageQuery, ProfilePage, SecretPage, StoredBundlePage,
+    StoredOutputsPage, TokenPage,
 };
 pub use plans::{Conversion, IMPORT_TYPE, ImportRequest, Plan, WorkflowPlan};
 pub use ports::{MAX_FRAME, Port, TunnelQuery};

@@ -7,6 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::{
     audit::AuditRecord,
     clusters::Cluster,
+    data::DataSet,
     jobs::Job,
     secrets::Secret,
     storage::{StoredBundle, StoredOutputs},
@@ -30,6 +31,7 @@ macro_rules! page {
 
 page!(JobPage, Job);
 page!(ClusterPage, Cluster);
+page!(DataSetPage, DataSet);
 page!(TokenPage, Token);
 page!(AuditPage, AuditRecord);
 page!(SecretPage, Secret);

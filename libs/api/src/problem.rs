@@ -32,12 +32,14 @@ string_enum! {
         NotReady = "not_ready",
         /// 409. The job has ended, so no tunnel can be opened.
         AlreadyEnded = "already_ended",
-        /// 409. An unfinished job needs the upload, so it cannot be removed.
+        /// 409. An unfinished job needs the upload, the data set or the outputs, so they cannot be removed.
         InUse = "in_use",
         /// 409. The name is in use.
         NameTaken = "name_taken",
         /// 413. The request body exceeds the size limit.
         TooLarge = "too_large",
+        /// 416. The `Range` header names no part of the file.
+        InvalidRange = "invalid_range",
         /// 422. The job spec is invalid; see `errors`.
         InvalidSpec = "invalid_spec",
         /// 422. No pool can ever run the job; see `candidates`.
@@ -78,6 +80,7 @@ impl ProblemCode {
             | Self::NotReady
             | Self::AlreadyEnded => 409,
             Self::TooLarge => 413,
+            Self::InvalidRange => 416,
             Self::InvalidSpec | Self::CannotRun => 422,
             Self::RateLimited | Self::TooManyStreams => 429,
             Self::Other => 500,

@@ -12,6 +12,9 @@ pub struct RerunRequest {
     /// Drops the job's dependencies, so that the copy does not wait for them.
     #[serde(default)]
     pub no_after: bool,
+    /// Starts each task of the copy with the last checkpoint of the original. Only the job's owner may ask for this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resume: bool,
     /// Part of a spec, which replaces what the original says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overrides: Option<JobSpec>,

@@ -11,6 +11,7 @@ pub struct Storage {
     pub quota: ByteSize,
     /// The sum of `uploads` and `outputs`.
     pub used: ByteSize,
+    /// Uploads and data sets. Content that several of them share counts once.
     pub uploads: ByteSize,
     pub outputs: ByteSize,
 }
@@ -19,7 +20,7 @@ pub struct Storage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StoredBundle {
     pub id: BundleId,
-    /// The size of the compressed archive.
+    /// The size of its files or, if it was sent as an archive, of that archive.
     pub size: ByteSize,
     /// The user who first sent it. Null if that is not known.
     pub user: Option<UserId>,
@@ -45,9 +46,9 @@ pub struct StoredOutputs {
 /// What has been removed from the gateway's file store.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Removed {
-    /// The number of uploads, or of archives of outputs.
+    /// The number of uploads, of versions of a data set, or of archives of outputs.
     pub archives: u64,
-    /// Their total size, compressed.
+    /// Their total size, as it was listed.
     pub size: ByteSize,
 }
 

@@ -16,7 +16,7 @@ pub fn bundle_id(mut file: &File) -> io::Result<BundleId> {
     Ok(BundleId::of(digest))
 }
 
-pub(crate) fn sha256(mut content: impl Read) -> io::Result<[u8; 32]> {
+pub fn sha256(mut content: impl Read) -> io::Result<[u8; 32]> {
     let mut writer = HashWriter(Sha256::new());
     io::copy(&mut content, &mut writer)?;
     Ok(writer.0.finalize().into())

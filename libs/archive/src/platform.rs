@@ -70,6 +70,11 @@ pub(crate) fn with_forward_slashes(path: &Path) -> PathBuf {
     }
 }
 
+/// Returns the bytes of `path` as an archive stores it.
+pub(crate) fn path_bytes(path: &Path) -> Vec<u8> {
+    with_forward_slashes(path).into_os_string().into_encoded_bytes()
+}
+
 #[cfg(unix)]
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
@@ -99,4 +104,41 @@ pub(crate) fn is_executable(path: &Path, metadata: &Metadata) -> bool {
     metadata.is_file()
         && File::open(path).and_then(|file| file.take(4).read_to_end(&mut start)).is_ok()
         && (start.starts_with(b"#!") || start == b"\x7fELF")
+}
+
+/// Returns numbers that change whenever a file is written or replaced, even if its modification time is then set back.
+#[cfg(unix)]
+pub(crate) fn change_stamp(metadata: &Metadata) -> [i64; 3] {
+    use std::os::unix::fs::MetadataExt;
+
+    [metadata.ctime(), metadata.ctime_nsec(), metadata.ino().cast_signed()]
+}
+
+/// Windows offers only the modification time, which the caller compares anyway.
+#[cfg(not(unix))]
+pub(crate) fn change_stamp(_metadata: &Metadata) -> [i64; 3] {
+    [0; 3]
+}
+
+/// Lets those run the file who may read it.
+#[cfg(unix)]
+pub(crate) fn make_executable(path: &Path) -> std::io::Result<()> {
+    use std::{fs, os::unix::fs::PermissionsExt};
+
+    let mode = fs::metadata(path)?.permissions().mode();
+    fs::set_permissions(path, fs::Permissions::from_mode(mode | (mode & 0o444) >> 2))
+}
+
+#[cfg(not(unix))]
+pub(crate) fn make_executable(_path: &Path) -> std::io::Result<()> {
+    Ok(())
+}
+
+#[cfg(unix)]
+pub(crate) use std::os::unix::fs::symlink;
+
+/// [`Platform::has_symlinks`] keeps this from being called.
+#[cfg(not(unix))]
+pub(crate) fn symlink(_target: &Path, _link: &Path) -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
 }

@@ -18,7 +18,7 @@ use crate::{
 /// The limit on the headers between two entries. The `tar` crate holds an entry's names in memory, however
 /// long the archive says that they are.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-const MAX_PATH_BYTES: usize = 1024;
+pub(crate) const MAX_PATH_BYTES: usize = 1024;
 /// An error of the `tar` crate can quote the archive's bytes, so only this many characters of it are shown.
 const MAX_CAUSE_CHARS: usize = 120;
 

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{Seek, Write},
     os::unix::fs::symlink,
     path::Path,
     process::Command,
@@ -15,8 +14,8 @@ use tempfile::TempDir;
 use tolvo_model::ByteSize;
 
 use crate::{
-    ArchiveWriter, Attributes, EntryKind, Error, ExistingFiles, MAX_ENTRIES, Packed, pack_directory,
-    platform::Platform, unpack, unpack::unpack_on, validate,
+    ArchiveWriter, Attributes, DigestCache, EntryKind, Error, ExistingFiles, LocalTree, MAX_ENTRIES, Scan,
+    TreeDownload, platform::Platform, unpack, unpack::unpack_on, validate,
 };
 
 const LIMIT: ByteSize = ByteSize::from_mib(1);
@@ -31,8 +30,18 @@ fn directory_with(files: &[(&str, &str)]) -> TempDir {
     directory
 }
 
-fn pack(directory: &Path) -> Result<Packed, Error> {
-    pack_directory(directory, LIMIT, |_, _| ())
+fn pack(directory: &Path) -> Result<LocalTree, Error> {
+    LocalTree::read(Scan::of_upload(directory)?, &mut DigestCache::default(), |_, _| ())
+}
+
+/// Writes up to `limit` of the blobs that `destination` lacks, and returns the download with the number that it lacked.
+fn fetch(local: &LocalTree, destination: &Path, limit: usize) -> (TreeDownload, usize) {
+    let download = TreeDownload::new(local.tree.clone(), destination);
+    let missing = download.missing_blobs();
+    for (position, blob) in missing.iter().take(limit) {
+        download.write_blob(*position, &local.read_blob(&blob.digest).unwrap()).unwrap();
+    }
+    (download, missing.len())
 }
 
 /// Returns the text of each file under `directory`, by its relative path.
@@ -45,15 +54,13 @@ fn files_in(directory: &Path) -> BTreeMap<String, String> {
     entries.filter_map(|entry| read(entry.unwrap().path())).collect()
 }
 
-fn contents(packed: &Packed) -> BTreeMap<String, String> {
-    let mut file = &packed.file;
-    file.rewind().unwrap();
+fn contents(local: &LocalTree) -> BTreeMap<String, String> {
     let destination = tempfile::tempdir().unwrap();
-    unpack(file, destination.path(), ExistingFiles::Replace).unwrap();
+    fetch(local, destination.path(), usize::MAX).0.finish(ExistingFiles::Replace).unwrap();
     files_in(destination.path())
 }
 
-fn names(packed: &Packed) -> Vec<String> {
+fn names(packed: &LocalTree) -> Vec<String> {
     contents(packed).into_keys().collect()
 }
 
@@ -103,7 +110,7 @@ fn ignore_files_apply_in_any_encoding_and_the_id_depends_only_on_content() {
         names(&packed),
         [".env.example", ".gitignore", ".tolvoignore", "keep.log", "src/.gitignore", "src/train.py"]
     );
-    assert_eq!(packed.id, pack(copy.path()).unwrap().id);
+    assert_eq!(packed.tree.index(), pack(copy.path()).unwrap().tree.index());
 }
 
 #[test]
@@ -131,18 +138,73 @@ fn a_link_out_of_the_directory_is_left_out_and_reported() {
 
     let packed = pack(directory.path()).unwrap();
     assert_eq!(contents(&packed)["src/near"], "text");
-    assert_eq!(packed.left_out, ["`far` is a link that leads out of the directory"]);
+    let left_out = Scan::of_upload(directory.path()).unwrap().left_out;
+    assert_eq!(left_out, ["`far` is a link that leads out of the directory"]);
+
+    let refusal = Scan::of_data_set(directory.path()).err().unwrap().to_string();
+    assert!(refusal.contains("`far` is a link") && refusal.contains("incomplete"), "{refusal}");
 }
 
 #[test]
-fn a_directory_over_the_limit_is_refused_before_it_is_fully_read() {
-    let directory = directory_with(&[("a.py", "print()")]);
-    let noise = Command::new("head").args(["-c", "2M", "/dev/urandom"]).output().unwrap().stdout;
-    let mut file = File::create(directory.path().join("model.ckpt")).unwrap();
-    file.write_all(&noise).unwrap();
-    file.set_len(1 << 40).unwrap();
+fn a_data_set_has_the_files_that_git_ignores() {
+    let directory = directory_with(&[(".gitignore", "*.csv"), (".git/HEAD", ""), ("a.csv", "1")]);
+    let scan = Scan::of_data_set(directory.path()).unwrap();
+    assert_eq!(
+        names(&LocalTree::read(scan, &mut DigestCache::default(), |_, _| ()).unwrap()),
+        [".gitignore", "a.csv"]
+    );
+}
 
-    let result = pack_directory(directory.path(), LIMIT, |done, _| assert!(done < 2 << 20));
+#[test]
+fn only_changed_files_are_read_again_even_if_their_size_and_time_are_the_same() {
+    let directory = directory_with(&[("a", "old"), ("b", "unchanged")]);
+    let backdate =
+        |name| File::open(directory.path().join(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let mut cache = DigestCache::default();
+    let mut bytes_read = || {
+        let bytes = std::sync::Mutex::new(0);
+        let scan = Scan::of_upload(directory.path()).unwrap();
+        LocalTree::read(scan, &mut cache, |_, total| *bytes.lock().unwrap() = total).unwrap();
+        bytes.into_inner().unwrap()
+    };
+    ["a", "b"].into_iter().for_each(backdate);
+    assert_eq!([bytes_read(), bytes_read()], [12, 0]);
+
+    fs::write(directory.path().join("new"), "new").unwrap();
+    fs::rename(directory.path().join("new"), directory.path().join("a")).unwrap();
+    backdate("a");
+    assert_eq!(bytes_read(), 3);
+}
+
+#[test]
+fn a_download_resumes_shows_no_half_file_and_keeps_what_differs() {
+    let large = "x".repeat(5 << 20);
+    let source =
+        directory_with(&[("a/large", &large), ("edited", "theirs"), ("empty", ""), ("same", "same")]);
+    let local = pack(source.path()).unwrap();
+    let destination = directory_with(&[("edited", "mine!!"), ("same", "same")]);
+
+    assert_eq!(fetch(&local, destination.path(), 1).1, 3);
+    assert!(!destination.path().join("a/large").exists());
+    let (download, missing) = fetch(&local, destination.path(), usize::MAX);
+    assert_eq!(missing, 2);
+    assert_eq!(
+        download.finish(ExistingFiles::KeepIfNewer).unwrap().kept,
+        [destination.path().join("edited")]
+    );
+
+    let (download, missing) = fetch(&local, destination.path(), usize::MAX);
+    assert_eq!(missing, 1);
+    download.finish(ExistingFiles::Replace).unwrap();
+    assert!(files_in(destination.path()) == files_in(source.path()));
+}
+
+#[test]
+fn a_directory_over_the_limit_is_refused_without_being_read() {
+    let directory = directory_with(&[("a.py", "print()")]);
+    File::create(directory.path().join("model.ckpt")).unwrap().set_len(1 << 40).unwrap();
+
+    let result = Scan::of_upload(directory.path()).unwrap().check_size(LIMIT);
     let Err(Error::TooLarge { limit, largest }) = result else { panic!("the limit was not applied") };
     assert_eq!(limit, LIMIT);
     assert_eq!(

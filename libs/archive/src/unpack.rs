@@ -92,14 +92,14 @@ pub(crate) fn unpack_on(
     Ok(Unpacked { omissions: omissions.into_lines(), ..unpacked })
 }
 
-enum Decision {
+pub(crate) enum Decision {
     Unpack,
     /// The entry is valid on Linux, but cannot be created here. The reason continues a sentence after "it".
     Skip(&'static str),
 }
 
 /// Applies the layout rules and those of the platform.
-struct EntryChecker {
+pub(crate) struct EntryChecker {
     platform: Platform,
     layout: Layout,
     /// The same entries as a file system that ignores case sees them.
@@ -108,7 +108,7 @@ struct EntryChecker {
 }
 
 impl EntryChecker {
-    fn new(platform: Platform) -> Self {
+    pub(crate) fn new(platform: Platform) -> Self {
         Self {
             platform,
             layout: Layout::default(),
@@ -118,7 +118,12 @@ impl EntryChecker {
     }
 
     /// An error means that the whole archive is refused.
-    fn check(&mut self, raw_path: &[u8], path: &Path, kind: &EntryKind) -> Result<Decision, EntryError> {
+    pub(crate) fn check(
+        &mut self,
+        raw_path: &[u8],
+        path: &Path,
+        kind: &EntryKind,
+    ) -> Result<Decision, EntryError> {
         let decision = self.decide(raw_path, path, kind)?;
         if matches!(decision, Decision::Skip(_)) {
             self.skipped.insert(normalize(path).unwrap_or_else(|| path.to_owned()));

@@ -17,6 +17,7 @@ mod poll_state;
 mod port_forwarding;
 mod request_budget;
 mod scanner;
+mod staging;
 mod stopping;
 mod submit;
 #[cfg(test)]

@@ -42,7 +42,7 @@ pub(crate) struct AttemptFiles {
     pub(crate) has_scheduler_log: bool,
     /// The meaning of the last notice in `scheduler.log`.
     pub(crate) notice: Option<EndReason>,
-    /// Why the wrapper could not start the command.
+    /// Why the wrapper could not start the command, or has stopped it.
     pub(crate) setup_failure: Option<Failure>,
 }
 
@@ -110,7 +110,11 @@ impl AttemptFiles {
             "exit" if let Some(run) = &mut self.last_run => run.exit = ExitRecord::parse(line),
             "has" if text == "scheduler.log" => self.has_scheduler_log = true,
             "unready" if let Some((cause, message)) = text.split_once(' ') => {
-                let cause = if cause == "image" { Cause::Image } else { Cause::Environment };
+                let cause = match cause {
+                    "image" => Cause::Image,
+                    "time_limit" => Cause::TimeLimit,
+                    _ => Cause::Environment,
+                };
                 self.setup_failure = Some(Failure::new(cause, last_lines(message)));
             }
             // A notice about memory is final, because a scheduler may follow it with a plain "cancelled".

@@ -7,8 +7,8 @@ pub(crate) const FOR_EVERY_JOB: [&str; 33] = [
     "tee", "timeout", "touch", "tr", "uname", "wc", "xargs",
 ];
 
-/// The further programs that a job with an upload or outputs needs.
-pub(crate) const FOR_FILES: [&str; 5] = ["awk", "gzip", "sha256sum", "sort", "tar"];
+/// The further programs that a job with files or a built environment needs.
+pub(crate) const FOR_FILES: [&str; 6] = ["awk", "du", "gzip", "sha256sum", "sort", "tar"];
 
 #[cfg(test)]
 mod tests {
@@ -17,9 +17,10 @@ mod tests {
     use super::*;
 
     /// The utilities that a script is likely to call. Any other word in their place may be a function or a variable.
+    /// Python is not among them, because only a job that asks for packages needs it, and a module may provide it.
     const UTILITIES: &str = "awk base64 basename bash bzip2 cat chgrp chmod chown cksum cmp comm cp curl cut date dd df \
         diff dirname du env expr find flock fold gawk getent grep gzip head hostname id inotifywait install ionice jq ln \
-        ls md5sum mkdir mkfifo mktemp mv nc nice nl nohup nproc od paste perl pgrep pkill ps python python3 readlink \
+        ls md5sum mkdir mkfifo mktemp mv nc nice nl nohup nproc od paste perl pgrep pkill ps readlink \
         realpath rev rm rmdir rsync sed seq setsid sh sha1sum sha256sum shuf sleep sort split ss stat stdbuf sync tac tail \
         tar tee timeout touch tr truncate tty uname uniq wc wget which whoami xargs xz zcat";
     /// The words after which the next word is still the name of a command.
@@ -49,7 +50,7 @@ mod tests {
     #[test]
     fn every_utility_that_a_script_calls_is_checked() {
         let mut used = BTreeSet::new();
-        for directory in ["src", "../files/src"] {
+        for directory in ["src", "../backend/src", "../files/src"] {
             collect_utilities(&Path::new(env!("CARGO_MANIFEST_DIR")).join(directory), &mut used);
         }
         assert!(used.contains("find") && used.contains("sed"), "{used:?}");

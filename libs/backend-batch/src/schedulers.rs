@@ -38,7 +38,11 @@ impl BatchCluster {
         let job_dir = job_dir.to_string_lossy().into_owned();
         let transport =
             ShellTransport::new(LocalShell::new(settings.home), scheduler.scripts(), job_dir.clone());
-        Self::new(Box::new(scheduler), Box::new(transport), AdapterSettings::local(job_dir))
+        Self::new(
+            Box::new(scheduler),
+            Box::new(transport),
+            AdapterSettings::local(job_dir, settings.cache_size),
+        )
     }
 
     fn over_ssh(scheduler: impl Scheduler + 'static, settings: RemoteSettings) -> Self {

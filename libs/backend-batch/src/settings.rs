@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
-use tolvo_backend::{PollSchedule, PoolSettings};
-use tolvo_model::{FieldError, PoolName, Timespan};
+use tolvo_backend::{DEFAULT_CACHE_SIZE, PollSchedule, PoolSettings};
+use tolvo_model::{ByteSize, FieldError, PoolName, Timespan};
 use utoipa::ToSchema;
 
 use crate::{accounts::DEFAULT_MIN_UID, job_dir, status::Timeouts, transport::SshSettings};
@@ -37,7 +37,13 @@ pub(crate) struct AdapterSettings {
     pub(crate) poll_intervals: PollIntervals,
     pub(crate) requests_per_minute: u32,
     pub(crate) timeouts: Timeouts,
+    pub(crate) staging: StagingSettings,
     pub(crate) min_uid: u32,
+}
+
+pub(crate) struct StagingSettings {
+    pub(crate) cache_size: ByteSize,
+    pub(crate) builds_on_login_host: bool,
 }
 
 /// The shortest and the longest time between two polls of an attempt.
@@ -60,6 +66,11 @@ pub struct RemoteSettings {
     /// The directory for jobs' files, which the login host and the compute nodes must share. It is relative to each
     /// account's home, or absolute with `{user}` for the account's name.
     pub job_dir: Option<String>,
+    /// How much each account's cache in `job_dir` may keep of the files and environments that no job needs.
+    pub cache_size: Option<ByteSize>,
+    /// Whether environments are built on the login host, as is needed where compute nodes cannot reach the internet.
+    #[serde(default)]
+    pub build_on_login_host: bool,
     /// The shortest time between two listings of one account's jobs.
     pub poll_interval: Option<Timespan>,
     /// The time between two listings of an account's jobs while none of them changes.
@@ -115,6 +126,10 @@ impl RemoteSettings {
                 file_visibility: self.lost_after.map_or(DEFAULT_LOST_AFTER, Timespan::duration),
                 stuck: self.stuck_after.map_or(DEFAULT_STUCK_AFTER, Timespan::duration),
             },
+            staging: StagingSettings {
+                cache_size: self.cache_size.unwrap_or(DEFAULT_CACHE_SIZE),
+                builds_on_login_host: self.build_on_login_host,
+            },
             min_uid: self.min_uid.unwrap_or(DEFAULT_MIN_UID),
         }
     }
@@ -126,12 +141,14 @@ pub struct LocalSettings {
     /// The jobs' home directory, in place of the gateway's own. Jobs read the login scripts in it.
     #[schema(value_type = Option<String>)]
     pub home: Option<PathBuf>,
+    /// How much the cache may keep of the files and environments that no job needs.
+    pub cache_size: Option<ByteSize>,
     pub pools: BTreeMap<PoolName, PoolSettings>,
 }
 
 impl AdapterSettings {
     /// Returns the settings of a local cluster, whose intervals and timeouts are fixed.
-    pub(crate) fn local(job_dir: String) -> Self {
+    pub(crate) fn local(job_dir: String, cache_size: Option<ByteSize>) -> Self {
         let poll_intervals = PollIntervals { min: LOCAL_POLL_INTERVAL, max: LOCAL_MAX_POLL_INTERVAL };
         Self {
             job_dir,
@@ -140,6 +157,10 @@ impl AdapterSettings {
             // There is no scheduler to protect.
             requests_per_minute: u32::MAX,
             timeouts: LOCAL_TIMEOUTS,
+            staging: StagingSettings {
+                cache_size: cache_size.unwrap_or(DEFAULT_CACHE_SIZE),
+                builds_on_login_host: false,
+            },
             min_uid: DEFAULT_MIN_UID,
         }
     }

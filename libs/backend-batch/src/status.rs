@@ -20,6 +20,8 @@ use crate::{
 const LAUNCH_FAILURE_CODES: [i32; 2] = [96, 254];
 /// The wrapper exits with this code if another copy of the attempt, or the gateway, holds the claim.
 const CLAIM_TAKEN_CODE: i32 = 97;
+/// The wrapper exits with this code if it has stopped a job with a checkpoint before its time limit.
+const TIME_LIMIT_CODE: i32 = 98;
 /// A scheduler may list a job as preempted or failed for a moment before it requeues the job.
 const MAX_REQUEUE_DELAY: Duration = Duration::from_secs(10);
 
@@ -128,6 +130,17 @@ impl PollData<'_> {
                     ExitCodes::default(),
                     files,
                     self.now(),
+                ))
+            }
+            // On NFS the wrapper's own record of this may be late, and the job must not lose its retry.
+            JobState::Ended(EndReason::Exited)
+                if job.exit_code == Some(TIME_LIMIT_CODE) && self.attempt.assignment.has_checkpoint =>
+            {
+                let late = || Failure::new(Cause::TimeLimit, "the job was stopped before its time limit");
+                let failure = files.setup_failure.clone().unwrap_or_else(late);
+                NativePhase::Ended(Ending::new(
+                    Outcome::Failed(failure),
+                    job.ended_at.unwrap_or_else(|| self.now()),
                 ))
             }
             JobState::Ended(EndReason::Completed) if run.is_none() => self.phase_without_start_record(files),

@@ -38,7 +38,12 @@ pub(crate) fn route(kind: ClusterKind, pools: Vec<Pool>, spec: JobSpec) -> Launc
     let statuses = [(cluster, status)].into();
 
     let ledger = Ledger::new(&statuses, Timestamp::UNIX_EPOCH);
-    let router = Router { project: &project, clusters: &policies, ledger: &ledger };
+    let router = Router {
+        project_name: &"vision".parse().unwrap(),
+        project: &project,
+        clusters: &policies,
+        ledger: &ledger,
+    };
     let owner: UserId = "ada".parse().unwrap();
     let (verdict, assignment) = router.candidates(&spec, &owner.into()).remove(0);
     let assignment = assignment.unwrap_or_else(|| panic!("{verdict:?}"));

@@ -6,6 +6,7 @@ mod task_file;
 
 pub(crate) use quoting::quote;
 pub(crate) use task_file::{secrets_file, task_file, user_script, workdir};
+use tolvo_backend::{ENVIRONMENT_LAUNCHER, ENVIRONMENT_SCRIPT, RUN_ONCE_FUNCTIONS};
 use tolvo_files::UPLOAD_MANIFEST_FUNCTIONS;
 
 /// The shell functions that load an account's login environment. The login host uses them, and so do the
@@ -14,14 +15,31 @@ pub(crate) const LOGIN_ENVIRONMENT_FUNCTIONS: &str = include_str!("wrapper/login
 /// The shell function that defines `module`. The listing of software uses it too.
 pub(crate) const MODULE_COMMAND_FUNCTION: &str = include_str!("wrapper/module_command.sh");
 
+/// The shell functions that prepare a command's environment and run it. The login host uses them too, for builds.
+pub(crate) fn environment_functions() -> String {
+    let script = format!(
+        "tolvo_environment_script={}\ntolvo_environment_launcher={}\n",
+        quote(ENVIRONMENT_SCRIPT),
+        quote(ENVIRONMENT_LAUNCHER)
+    );
+    [
+        MODULE_COMMAND_FUNCTION,
+        &script,
+        include_str!("wrapper/environment.sh"),
+        include_str!("wrapper/container.sh"),
+    ]
+    .concat()
+}
+
 /// Assembles the wrapper around one scheduler's hooks.
 pub(crate) fn source(scheduler_hooks: &str) -> String {
     [
         UPLOAD_MANIFEST_FUNCTIONS,
         include_str!("wrapper/log_writer.sh"),
-        MODULE_COMMAND_FUNCTION,
-        include_str!("wrapper/environment.sh"),
-        include_str!("wrapper/container.sh"),
+        RUN_ONCE_FUNCTIONS,
+        include_str!("wrapper/layers.sh"),
+        include_str!("wrapper/time_limit.sh"),
+        &environment_functions(),
         scheduler_hooks,
         include_str!("wrapper/main.sh"),
     ]

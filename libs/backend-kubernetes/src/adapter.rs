@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 use tolvo_backend::{
     AccessCheck, Backend, Capabilities, Check, CleanupOutcome, ClusterError, ClusterErrorKind, JobFiles,
-    Launch, LogRead, LogRequest, OrphanSweep, PollSchedule, PortForwarding, StagedFiles, Tunnel,
-    UploadStaging, async_trait,
+    Launch, LogRead, LogRequest, OrphanSweep, PollSchedule, PortForwarding, Tunnel, async_trait,
 };
 use tolvo_model::{
     AttemptName, JobSpec, PortName, State, Timestamp, WaitReason,
@@ -74,7 +73,8 @@ impl Backend for KubernetesCluster {
     }
 
     async fn prepare(&self, launch: &Launch) -> Result<(), SubmitError> {
-        self.namespace(&launch.assignment.access).prepare(launch).await
+        self.namespace(&launch.assignment.access).prepare(launch).await?;
+        self.hold_cache_entries(launch).await
     }
 
     async fn submit(&self, launches: &[Launch], expires_at: Timestamp) -> Vec<SubmitOutcome> {
@@ -142,6 +142,7 @@ impl Backend for KubernetesCluster {
         Capabilities {
             access_check: Some(self),
             directory_holds: Some(self),
+            early_staging: Some(self),
             job_trials: None,
             metered_scheduler: None,
             orphan_sweep: Some(self),
@@ -153,13 +154,6 @@ impl Backend for KubernetesCluster {
 
     fn poll_schedule(&self) -> &PollSchedule {
         &self.schedule
-    }
-}
-
-#[async_trait]
-impl UploadStaging for KubernetesCluster {
-    async fn stage(&self, attempt: &Attempt, files: &StagedFiles) -> Result<(), ClusterError> {
-        self.namespace_of(attempt).stage(attempt, files).await
     }
 }
 

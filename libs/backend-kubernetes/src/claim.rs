@@ -162,7 +162,8 @@ impl KubernetesCluster {
             Removal::Everything => "remove",
         };
         let path = attempt_directory(directory.attempt);
-        let remaining = namespace.ask(pod, CLAIM_CONTAINER, vec![subcommand, &path]).await?;
+        let cache_size = (self.staging.cache_size.bytes() / 1024).to_string();
+        let remaining = namespace.ask(pod, CLAIM_CONTAINER, vec![subcommand, &path, &cache_size]).await?;
 
         // A pod that has mounted the job's directory would not see the one that a later task creates in its place.
         if remaining == "nothing" {
@@ -178,7 +179,7 @@ impl KubernetesCluster {
     }
 
     /// Returns a running pod that has the claim mounted, and starts one if necessary.
-    async fn claim_pod(
+    pub(crate) async fn claim_pod(
         &self,
         directory: ClaimDirectory<'_>,
         scope: ClaimScope<'_>,

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# The script of a pod that reaches the working directories on a claim after their jobs have ended. It uses only
-# commands that BusyBox has, and it runs after the functions of upload_manifest.sh have been defined.
+# The script of a pod that reaches the cache and the working directories on a claim. It uses only commands that BusyBox
+# has, and it runs after the functions of upload_manifest.sh, frames.sh and cache.sh have been defined.
 #
 # DIRECTORY is an attempt's directory, relative to the current one. It holds `work` and the upload's `manifest`.
 
@@ -17,6 +17,12 @@ finish_removal() {
         echo job
     fi
 }
+
+# All users may change the cache, because the pods that use it may run as different users.
+in_cache() (
+    umask 0
+    mkdir -p cache 2>&1 && cd cache && tolvo_cache "$@"
+)
 
 : >$state_directory/used
 
@@ -35,6 +41,10 @@ case $1 in
         done
         ;;
 
+    # These subcommands run a command of the cache. The second gives it the frames on standard input.
+    cache) shift && in_cache "$@" ;;
+    cache-with-input) shift && read_frames | in_cache "$@" ;;
+
     # exists DIRECTORY
     exists) [ ! -d "$2/work" ] || echo yes ;;
 
@@ -51,9 +61,10 @@ case $1 in
         exec sh -c "$script" sh "$manifest" "$@"
         ;;
 
-    # prune DIRECTORY
-    # Removes the files of the upload that the job has left unchanged, and the directories that are then empty.
+    # prune DIRECTORY CACHE_KIB
+    # Removes the given files that the job has left unchanged, and the directories that are then empty.
     prune)
+        if [ -d cache ] && in_cache release "${2##*/}" | grep -qx released; then in_cache evict "$3" 0 >/dev/null; fi
         manifest=$PWD/$2/manifest
         (
             cd "$2/work" || exit

@@ -8,7 +8,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
-use tolvo_backend::{PollSchedule, PoolSettings};
+use tolvo_backend::{DEFAULT_CACHE_SIZE, PollSchedule, PoolSettings};
 use tolvo_model::{
     ClusterName, GatewayId, PoolName, Timespan, identity::RunAs, pod_defaults::PodDefaults, record::Attempt,
 };
@@ -39,6 +39,7 @@ pub const DEFAULT_STAGING_IMAGE: &str = "docker.io/library/busybox:1.37";
 /// Kueue evicts a job whose pod has been unready for 30 minutes, and a pod that only holds its outputs is unready.
 const DEFAULT_STAGING_TIMEOUT: Timespan = Timespan::from_secs(1200);
 const DEFAULT_EVICTION_TIMEOUT: Timespan = Timespan::from_secs(120);
+const DEFAULT_CHECKPOINT_INTERVAL: Timespan = Timespan::from_secs(600);
 const MAX_CONCURRENT_CALLS: usize = 8;
 
 /// The backend for one Kubernetes cluster.
@@ -80,6 +81,8 @@ impl KubernetesCluster {
                 timeout: settings.staging_timeout.unwrap_or(DEFAULT_STAGING_TIMEOUT),
                 collection_timeout: settings.collection_timeout.or(settings.staging_timeout),
                 eviction_timeout: settings.eviction_timeout.unwrap_or(DEFAULT_EVICTION_TIMEOUT),
+                checkpoint_interval: settings.checkpoint_interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
+                cache_size: settings.cache_size.unwrap_or(DEFAULT_CACHE_SIZE),
                 cpus: settings.staging_cpus,
                 memory: settings.staging_memory,
             },

@@ -2,7 +2,11 @@
 
 use std::{fmt::Display, io, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, future::OptionFuture, stream};
+use futures::{
+    StreamExt, TryStreamExt,
+    future::{self, OptionFuture},
+    stream,
+};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
@@ -10,19 +14,21 @@ use kube::{
 };
 use tokio::{io::AsyncWriteExt, time::timeout};
 use tokio_util::io::ReaderStream;
-use tolvo_backend::{ClusterError, ClusterErrorKind, StagedFiles, open_bundle};
-use tolvo_files::{ByteStream, CHUNK_SIZE, Download, FileScript};
+use tolvo_backend::{ClusterError, ClusterErrorKind};
+use tolvo_files::{ByteStream, CHUNK_SIZE, FileScript};
 use tolvo_model::record::Attempt;
 
 use crate::{
     error::ApiError,
     manifest::helper_command,
-    names::{COLLECT_CONTAINER, HELPER_STATE_DIRECTORY, STAGE_CONTAINER},
+    names::{COLLECT_CONTAINER, HELPER_STATE_DIRECTORY},
     namespace::Namespace,
     pod::PodExt,
 };
 
-/// How long one write, or the wait for a command to finish, may take.
+/// The pod starts a process for each frame, so small frames would be slow.
+const FRAME_BYTES: usize = 1 << 20;
+/// How long the wait for a quick command may take.
 const IO_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a command may take that reads or removes a whole working directory.
 const SLOW_COMMAND_TIMEOUT: Duration = Duration::from_mins(15);
@@ -52,42 +58,6 @@ impl CollectorCommand {
 }
 
 impl Namespace {
-    /// Sends its files to each pod of the attempt that is waiting for them.
-    pub(crate) async fn stage(&self, attempt: &Attempt, files: &StagedFiles) -> Result<(), ClusterError> {
-        if files.bundle.is_none() && !self.has_eviction_marker(attempt).await? {
-            return Ok(());
-        }
-
-        for pod in self.pods_running(attempt.name.as_str(), STAGE_CONTAINER).await? {
-            if let Some(archive) = files.saved.get(&pod.rank())
-                && let Some(saved) = files.store.archive(archive).await?
-            {
-                self.send_file(&pod, "take-saved", saved).await?;
-            }
-            // The pod goes on when it has the upload, so it gets an empty one if the job has none.
-            let upload = match &files.bundle {
-                Some(bundle) => open_bundle(bundle).await?,
-                None => Download { size: 0, bytes: stream::empty().boxed() },
-            };
-            self.send_file(&pod, "take", upload).await?;
-        }
-        Ok(())
-    }
-
-    async fn send_file(&self, pod: &Pod, subcommand: &str, mut file: Download) -> Result<(), ClusterError> {
-        let command = helper_command([subcommand, &file.size.to_string()]);
-        let mut process = self.exec(pod, STAGE_CONTAINER, command).await?;
-
-        // Standard input stays open, because before Kubernetes 1.30 closing it ends the whole session.
-        let mut stdin =
-            process.stdin().ok_or_else(|| connection_error("the command has no standard input"))?;
-        while let Some(chunk) = file.bytes.try_next().await.map_err(connection_error)? {
-            let written = timeout(IO_TIMEOUT, stdin.write_all(&chunk)).await.map_err(connection_error)?;
-            written.map_err(connection_error)?;
-        }
-        wait_for_success(process).await
-    }
-
     /// Lists the attempt's pods that hold its files, oldest first. That includes those that are being evicted.
     pub(crate) async fn collectors(&self, attempt: &str) -> Result<Vec<Pod>, ApiError> {
         let mut pods = self.pods_of(attempt).await?;
@@ -116,10 +86,25 @@ impl Namespace {
         start: &str,
         script: &FileScript,
     ) -> Result<ByteStream, ClusterError> {
+        self.run_selection(pod, if pod.is_deleted() { "gather-evicted" } else { "gather" }, start, script)
+            .await
+    }
+
+    /// Runs `script` at the top of the pod's working directory, and leaves the job's command running.
+    pub(crate) async fn peek(&self, pod: &Pod, script: &FileScript) -> Result<ByteStream, ClusterError> {
+        self.run_selection(pod, "peek", "", script).await
+    }
+
+    async fn run_selection(
+        &self,
+        pod: &Pod,
+        subcommand: &str,
+        start: &str,
+        script: &FileScript,
+    ) -> Result<ByteStream, ClusterError> {
         // Temporary files go to the state directory, because the container's root file system may be read-only.
         let source = format!("export TMPDIR={HELPER_STATE_DIRECTORY}\n{}", script.source());
         let manifest = format!("{HELPER_STATE_DIRECTORY}/manifest");
-        let subcommand = if pod.is_deleted() { "gather-evicted" } else { "gather" };
         let arguments = script.arguments().iter().map(String::as_str);
         self.stream(
             pod,
@@ -145,8 +130,9 @@ impl Namespace {
     }
 
     pub(crate) async fn notify(&self, pod: &Pod, command: CollectorCommand) -> Result<(), ClusterError> {
-        wait_for_success(self.exec(pod, COLLECT_CONTAINER, helper_command([command.subcommand()])).await?)
-            .await
+        let output = self.stream(pod, COLLECT_CONTAINER, vec![command.subcommand()]).await?;
+        let discard_output = output.try_for_each(async |_| Ok(()));
+        timeout(IO_TIMEOUT, discard_output).await.map_err(connection_error)?.map_err(connection_error)
     }
 
     /// Runs the script of a helper container with these arguments, and streams what it prints.
@@ -156,7 +142,34 @@ impl Namespace {
         container: &str,
         arguments: Vec<&str>,
     ) -> Result<ByteStream, ClusterError> {
-        Ok(output_stream(self.exec(pod, container, helper_command(arguments)).await?))
+        Ok(output_stream(self.exec(pod, container, helper_command(arguments), false).await?))
+    }
+
+    /// Like [`Self::stream`], for a command that reads `input`. If the input fails, the stream ends with its error.
+    pub(crate) async fn stream_with_input(
+        &self,
+        pod: &Pod,
+        container: &str,
+        arguments: Vec<&str>,
+        mut input: ByteStream,
+    ) -> Result<ByteStream, ClusterError> {
+        let mut process = self.exec(pod, container, helper_command(arguments), true).await?;
+        let mut stdin =
+            process.stdin().ok_or_else(|| connection_error("the command has no standard input"))?;
+        let write_all = async move {
+            while let Some(chunk) = input.try_next().await? {
+                // A command that has stopped reading says why in its output.
+                if timeout(SLOW_COMMAND_TIMEOUT, stdin.write_all(&chunk)).await?.is_err() {
+                    break;
+                }
+            }
+            // Standard input stays open, as `frames.sh` explains.
+            future::pending().await
+        };
+
+        let output = output_stream(process).map(Some).chain(stream::iter([None]));
+        let items = stream::select(output, stream::once(write_all).map(Some));
+        Ok(items.scan((), |(), item| future::ready(item)).boxed())
     }
 
     /// Runs the script of a helper container to its end, and returns the word that it prints.
@@ -177,10 +190,11 @@ impl Namespace {
         pod: &Pod,
         container: &str,
         command: Vec<String>,
+        has_input: bool,
     ) -> Result<AttachedProcess, ClusterError> {
         let params = AttachParams::default()
             .container(container)
-            .stdin(container == STAGE_CONTAINER)
+            .stdin(has_input)
             .stderr(false)
             .max_stdin_buf_size(CHUNK_SIZE)
             .max_stdout_buf_size(CHUNK_SIZE);
@@ -191,7 +205,7 @@ impl Namespace {
     }
 }
 
-fn connection_error(cause: impl Display) -> ClusterError {
+pub(crate) fn connection_error(cause: impl Display) -> ClusterError {
     ClusterError::new(ClusterErrorKind::Unreachable, "the connection to the pod broke")
         .with_source(cause.to_string())
 }
@@ -209,10 +223,21 @@ fn output_stream(mut process: AttachedProcess) -> ByteStream {
     };
 
     let output = stream::iter(stdout).flat_map(|stdout| ReaderStream::with_capacity(stdout, CHUNK_SIZE));
-    output.chain(stream::once(final_error).filter_map(std::future::ready)).boxed()
+    output.chain(stream::once(final_error).filter_map(future::ready)).boxed()
 }
 
-async fn wait_for_success(process: AttachedProcess) -> Result<(), ClusterError> {
-    let discard_output = output_stream(process).try_for_each(async |_| Ok(()));
-    timeout(IO_TIMEOUT, discard_output).await.map_err(connection_error)?.map_err(connection_error)
+/// Puts `data` in the frames that `frames.sh` reads.
+pub(crate) fn in_frames(data: ByteStream) -> ByteStream {
+    let frames = stream::try_unfold(Some(data.fuse()), async |data| {
+        let Some(mut data) = data else { return Ok::<_, io::Error>(None) };
+        let mut content = Vec::new();
+        while content.len() < FRAME_BYTES
+            && let Some(chunk) = data.try_next().await?
+        {
+            content.extend_from_slice(&chunk);
+        }
+        let rest = (!content.is_empty()).then_some(data);
+        Ok(Some((stream::iter([Ok(format!("{}\n", content.len()).into()), Ok(content.into())]), rest)))
+    });
+    frames.try_flatten().boxed()
 }

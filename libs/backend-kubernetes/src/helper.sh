@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # The script of the two helper containers in a pod with files: tolvo-stage and tolvo-collect. It uses only commands
-# that BusyBox has, and it runs after the functions of upload_manifest.sh have been defined.
+# that BusyBox has, and it runs after the functions of upload_manifest.sh and frames.sh have been defined.
 #
 # Both containers start in the job's working directory, except that tolvo-stage starts at the top of a claim if there
 # is one. They also share a state directory that the job does not see.
@@ -8,6 +8,8 @@
 
 state_directory=/tolvo-notes
 work_directory=/tolvo-work
+inputs_directory=/tolvo-inputs
+cache_directory=/tolvo-claim/cache
 grace_seconds=30
 
 # Prints the ids of the job's processes. They have the working directory mounted, and are in another container, which
@@ -21,37 +23,64 @@ job_processes() {
     done
 } 2>/dev/null
 
-# fill_work_directory TIMEOUT HAS_BUNDLE WORKDIR
-# Waits for the gateway's files, and unpacks them in the current directory. TOLVO_WAS_EVICTED is set if the gateway may
-# have files from an earlier pod. It sends those first, and then the upload, which is empty if the job has none.
-fill_work_directory() {
-    deadline=$(($(date +%s) + $1))
-    until [ -z "$2$TOLVO_WAS_EVICTED" ] || [ -e $state_directory/bundle ]; do
-        if [ "$(date +%s)" -gt "$deadline" ]; then
-            echo "the upload did not arrive within $1 s"
-            return 1
-        fi
-        sleep 0.2
-    done
-
-    if [ -n "$2" ]; then
-        tar -xzof $state_directory/bundle && rm $state_directory/bundle || return
-        # Without a manifest the upload is collected together with the results, which does no harm.
-        tolvo_write_manifest $state_directory/manifest || :
-    fi
-    if [ -e $state_directory/saved ]; then
-        tar -xzof $state_directory/saved && rm $state_directory/saved || return
-    fi
-    # The files are opened to all users, because the job may run as any user.
-    mkdir -p "./$3" && find . -mindepth 1 ! -type l -exec chmod a+rwX {} +
+# Records the files that the job is given, once. Without a manifest they are collected with the results, which does no harm.
+record_given_files() {
+    [ -e $state_directory/manifest ] || tolvo_write_manifest $state_directory/manifest || :
 }
 
-# create_on_claim DIRECTORY TIMEOUT HAS_BUNDLE WORKDIR
+# link_input NUMBER PATH: the link hides what the upload has at its path, as a mount would.
+link_input() {
+    link=./$2
+    mkdir -p "${link%/*}" && rm -rf "$link" && ln -s "$inputs_directory/$1" "$link"
+}
+
+# finish_work_directory WORKDIR: opens the files to all users, because the job may run as any user.
+finish_work_directory() {
+    record_given_files
+    mkdir -p "./$1" && find . -mindepth 1 ! -type l -exec chmod a+rwX {} +
+}
+
+# wait_for_gateway TIMEOUT: the timeout starts again while files arrive.
+wait_for_gateway() {
+    last_active_at=$(date +%s)
+    until [ -e $state_directory/staged ]; do
+        if [ -e $state_directory/failed ]; then
+            cat $state_directory/failed
+            return 1
+        elif [ $(($(date +%s) - last_active_at)) -gt "$1" ]; then
+            echo "they did not arrive within $1 s"
+            return 1
+        fi
+        if grep -qx tar /proc/[0-9]*/comm 2>/dev/null; then last_active_at=$(date +%s); fi
+        sleep 0.2
+    done
+}
+
+# copy_from_cache [KIND ENTRY PATH]...: puts the layers in the current directory.
+copy_from_cache() {
+    number=0
+    while [ $# -gt 0 ]; do
+        [ "$1" != checkpoint ] || record_given_files
+        if [ ! -f "$cache_directory/$2/about" ]; then
+            echo "they have been removed from the cache on the claim"
+            return 1
+        elif [ "$1" = data ]; then
+            link_input $number "$3" || return
+        else
+            mkdir -p "./$3" && cp -RPpf "$cache_directory/$2/files/." "./$3" || return
+        fi
+        number=$((number + 1))
+        shift 3
+    done
+}
+
+# create_on_claim DIRECTORY WORKDIR [KIND ENTRY PATH]...
 # Creates an attempt's directory on the claim. It is filled under another name, so no job ever sees a part of its upload.
 # If several pods do this at once, the first to finish gives its directory to all.
 create_on_claim() {
     directory=$1
-    shift
+    workdir=$2
+    shift 2
     umask 0
     # The second try is for a cleanup that has just removed the empty parent.
     for _ in 1 2; do
@@ -63,7 +92,8 @@ create_on_claim() {
     fi
 
     filled=$partial/${directory##*/}
-    mkdir -p "$filled/work" && (cd "$filled/work" && fill_work_directory "$@" && chmod a+rwx .) &&
+    mkdir -p "$filled/work" &&
+        (cd "$filled/work" && copy_from_cache "$@" && finish_work_directory "$workdir" && chmod a+rwx .) &&
         { [ ! -f $state_directory/manifest ] || cp $state_directory/manifest "$filled"; } &&
         { mv "$filled" "${directory%/*}" 2>/dev/null || [ -d "$directory/work" ]; }
     result=$?
@@ -71,11 +101,19 @@ create_on_claim() {
     return $result
 }
 
-# receive NAME SIZE: reads a file from standard input. The file gets its name only when it is complete.
-receive() {
-    partial=$state_directory/$1.$$
-    head -c "$2" >"$partial" && [ "$(wc -c <"$partial")" -eq "$2" ] && mv "$partial" "$state_directory/$1"
-}
+# pause_main_process
+# A container ends with its main process, so a shell that dies of TERM would take along the program that is saving its
+# checkpoint. If the main process has no handler for TERM, this function stops it and prints its id.
+pause_main_process() {
+    for process in $(job_processes); do
+        grep -q '^PPid:[[:space:]]*0$' "/proc/$process/status" || continue
+        caught=$(sed -n 's/^SigCgt:.*\(....\)$/\1/p' "/proc/$process/status")
+        if [ $((0x${caught:-0} & 0x4000)) -eq 0 ] && kill -STOP "$process"; then
+            echo "$process"
+            return
+        fi
+    done
+} 2>/dev/null
 
 # wait_out_eviction GRACE
 # Keeps the pod until the gateway has saved its files. The kubelet has sent TERM to the job's command too. The pod's
@@ -103,26 +141,38 @@ run_selection() {
 }
 
 case $1 in
-    # stage TIMEOUT HAS_BUNDLE WORKDIR [DIRECTORY_ON_CLAIM]
-    # The command of the init container. A directory on a claim may exist already, from a pod that was evicted.
-    stage)
-        if [ -z "$5" ]; then
-            fill_work_directory "$2" "$3" "$4"
-        else
-            [ -d "$5/work" ] || create_on_claim "$5" "$2" "$3" "$4" || exit
-            [ ! -f "$5/manifest" ] || cp -f "$5/manifest" $state_directory
-        fi
+    # stage TIMEOUT HAS_FILES WORKDIR
+    # The command of the init container in a pod without a claim. TOLVO_WAS_EVICTED is set if the gateway may have
+    # files from an earlier pod.
+    stage) { [ -z "$3$TOLVO_WAS_EVICTED" ] || wait_for_gateway "$2"; } && finish_work_directory "$4" ;;
+
+    # stage-on-claim DIRECTORY WORKDIR [KIND ENTRY PATH]...
+    # The same in a pod with a claim. The directory may exist already, from a pod that was evicted.
+    stage-on-claim)
+        shift
+        [ -d "$1/work" ] || create_on_claim "$@" || exit
+        [ ! -f "$1/manifest" ] || cp -f "$1/manifest" $state_directory
         ;;
 
-    # These subcommands take a SIZE, and read the upload or the files of an evicted pod.
-    take) receive bundle "$2" ;;
-    take-saved) receive saved "$2" ;;
+    # unpack KIND NUMBER PATH
+    # Unpacks one layer from the frames on standard input. Its names start at `/`, and its last file is `unpacked`.
+    unpack)
+        [ ! -e $state_directory/staged ] && rm -f $state_directory/unpacked || exit
+        [ "$2" != checkpoint ] || record_given_files
+        if [ "$2" = data ]; then mkdir -p "$inputs_directory/$3" && link_input "$3" "$4"; else mkdir -p "./$4"; fi || exit
+        read_frames | tar -xof - -C / 2>&1 && [ -e $state_directory/unpacked ]
+        ;;
 
-    # hold SHORT_TIMEOUT TIME_LIMIT TIMEOUT [EVICTION_GRACE]
+    # These subcommands ask whether `stage` still waits, and end its wait.
+    is-waiting) [ -e $state_directory/staged ] || echo yes ;;
+    staged) : >$state_directory/staged ;;
+    fail) printf '%s\n' "$2" >$state_directory/failure && mv $state_directory/failure $state_directory/failed ;;
+
+    # hold SHORT_TIMEOUT TIME_LIMIT TIMEOUT EVICTION_GRACE TIME_TO_SAVE
     # The command of the collecting container. It keeps the pod, and so its files, after the job's command has ended.
     # It also stops that command on request or at the time limit, which Kubernetes can do only by ending the whole pod.
     # SHORT_TIMEOUT applies after `shorten`, and is the least that the command gets to start. With EVICTION_GRACE, the
-    # container also keeps the pod when it is evicted.
+    # container also keeps the pod when it is evicted. A command with a checkpoint has TIME_TO_SAVE after its limit.
     hold)
         time_limit=$3
         is_evicted=''
@@ -130,6 +180,7 @@ case $1 in
         last_active_at=$(date +%s)
         started_at=''
         terminated_at=''
+        paused=''
         until [ -e $state_directory/released ] || [ -n "$is_evicted" ]; do
             processes=$(job_processes)
             now=$(date +%s)
@@ -147,6 +198,10 @@ case $1 in
             [ $((now - last_active_at)) -le "$timeout" ] || break
 
             if [ -n "$processes" ] && [ -n "$time_limit" ] && [ $((now - started_at)) -ge "$time_limit" ]; then
+                if [ -n "$6" ] && [ -z "$terminated_at" ]; then
+                    grace_seconds=$((grace_seconds + $6))
+                    paused=$(pause_main_process)
+                fi
                 : >$state_directory/stop
             fi
             # shellcheck disable=SC2086 # The list of process ids must be split into words.
@@ -160,6 +215,7 @@ case $1 in
                 elif [ $((now - terminated_at)) -ge $grace_seconds ]; then
                     kill -KILL $processes
                 fi
+                [ "$processes" != "$paused" ] || kill -CONT "$paused"
             fi 2>/dev/null
             sleep 1
         done
@@ -191,6 +247,15 @@ case $1 in
     gather-evicted)
         while [ -n "$(job_processes)" ] && [ ! -e $state_directory/overdue ]; do sleep 0.5; done
         shift
+        run_selection "$@"
+        ;;
+
+    # peek DIRECTORY SCRIPT ARGUMENT...
+    # The same while the job's command runs. The script is told the command's process, to check that it still lives.
+    peek)
+        shift
+        TOLVO_JOB_PROCESS=$(job_processes | sort -n | head -n 1)
+        export TOLVO_JOB_PROCESS
         run_selection "$@"
         ;;
 esac

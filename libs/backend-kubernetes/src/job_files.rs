@@ -13,6 +13,7 @@ use crate::{
     claim::{ClaimDirectory, Removal},
     cluster::{KubernetesCluster, join_limited},
     exec::CollectorCommand,
+    names::JOB_CONTAINER,
     pod::PodExt,
 };
 
@@ -162,6 +163,24 @@ impl DirectoryHolds for KubernetesCluster {
         }
         namespace.create_eviction_marker(attempt).await?;
         namespace.gather(&pod, "", script).await.map(Some)
+    }
+
+    fn checkpoint_interval(&self) -> Duration {
+        self.staging.checkpoint_interval.duration()
+    }
+
+    async fn read_running(
+        &self,
+        attempt: &Attempt,
+        node: u32,
+        script: &FileScript,
+    ) -> Result<Option<ByteStream>, ClusterError> {
+        let namespace = self.namespace_of(attempt);
+        let pods = namespace.pods_running(attempt.name.as_str(), JOB_CONTAINER).await?;
+        match pods.iter().rfind(|pod| pod.rank() == node) {
+            Some(pod) => namespace.peek(pod, script).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     async fn release_evicted(&self, attempt: &Attempt, node: u32) -> Result<(), ClusterError> {

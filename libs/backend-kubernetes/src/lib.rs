@@ -42,6 +42,7 @@ mod port_forward;
 mod settings;
 mod site_checks;
 mod snapshot;
+mod staging;
 mod status;
 mod taints;
 mod watch;

@@ -5,6 +5,7 @@ mod container;
 mod container_list;
 mod devices;
 mod helpers;
+mod inputs;
 mod merge;
 mod network;
 mod objects;

@@ -19,17 +19,22 @@ pub(crate) const ASSIGNED_USER_ANNOTATION: &str = "tolvo/assigned-user";
 
 /// The annotation of a pod whose collector keeps it during an eviction, until its files are saved.
 pub(crate) const SAVES_FILES_ANNOTATION: &str = "tolvo/saves-files";
+/// The annotation of a pod whose init container takes layers. That of an earlier release takes only an upload's archive.
+pub(crate) const TAKES_LAYERS_ANNOTATION: &str = "tolvo/takes-layers";
 /// The label of a Job and a pod that reach a claim's working directories. It holds the Job's name.
 pub(crate) const CLAIM_JOB_LABEL: &str = "tolvo/files";
 
 /// The only container of such a pod.
 pub(crate) const CLAIM_CONTAINER: &str = "tolvo-files";
-/// The init container that receives and unpacks a job's upload.
+/// The init container that puts a job's files in place.
 pub(crate) const STAGE_CONTAINER: &str = "tolvo-stage";
 /// The container that keeps a pod alive after its command has ended, until its outputs are collected.
 pub(crate) const COLLECT_CONTAINER: &str = "tolvo-collect";
 /// The directory that those two containers share, and that the job does not see.
 pub(crate) const HELPER_STATE_DIRECTORY: &str = "/tolvo-notes";
+pub(crate) const WORK_DIRECTORY: &str = "/tolvo-work";
+/// Each read-only input has a subdirectory here, which is named by its position among the attempt's layers.
+pub(crate) const INPUTS_DIRECTORY: &str = "/tolvo-inputs";
 
 /// Identifies the objects that one gateway has created for one of its configured clusters.
 #[derive(Clone)]

@@ -25,12 +25,16 @@ pub struct KubernetesSettings {
     pub stuck_after: Option<Timespan>,
     /// The image of the containers that transfer a job's files. It must have the commands that BusyBox has.
     pub staging_image: Option<String>,
-    /// How long a pod waits to receive its upload, or for its owner to download files that could not be stored.
+    /// How long a pod waits to receive its files, or for its owner to download files that could not be stored.
     pub staging_timeout: Option<Timespan>,
     /// How long a pod whose command has ended keeps its files, and its devices, for a gateway that is down.
     pub collection_timeout: Option<Timespan>,
     /// How much longer than its command an evicted pod may stay, so that the gateway can save its files.
     pub eviction_timeout: Option<Timespan>,
+    /// How often the `checkpoint` of a running job is saved, if its grant has no `work_claim`.
+    pub checkpoint_interval: Option<Timespan>,
+    /// How much the cache on each `work_claim` may keep of the files and environments that no job needs.
+    pub cache_size: Option<ByteSize>,
     /// The CPUs that each file transfer container requests. Set this if a LimitRange requires a minimum.
     pub staging_cpus: Option<Cpus>,
     /// The memory that each file transfer container requests. Set this if a LimitRange requires a minimum.
@@ -64,7 +68,10 @@ impl KubernetesSettings {
         if let Some(Err(message)) = self.kubeconfig_source().map(|source| source.check()) {
             errors.push(FieldError::new("kubeconfig", message));
         }
-        errors.extend(FieldError::for_short_intervals(&[("inventory_interval", self.inventory_interval)]));
+        errors.extend(FieldError::for_short_intervals(&[
+            ("inventory_interval", self.inventory_interval),
+            ("checkpoint_interval", self.checkpoint_interval),
+        ]));
         errors
     }
 

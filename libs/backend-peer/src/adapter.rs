@@ -124,6 +124,7 @@ impl Backend for PeerCluster {
         Capabilities {
             access_check: None,
             directory_holds: None,
+            early_staging: Some(self),
             job_trials: None,
             metered_scheduler: None,
             orphan_sweep: None,

@@ -1,9 +1,10 @@
 //! The state that the backend keeps for one lender.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tolvo_backend::PollSchedule;
-use tolvo_model::{ClusterName, GatewayId, Timespan};
+use parking_lot::Mutex;
+use tolvo_backend::{CacheEntry, PollSchedule};
+use tolvo_model::{BundleId, ClusterName, GatewayId, Timespan};
 
 use crate::{connection::LenderConnection, settings::PeerSettings, watch::EventWatch};
 
@@ -19,8 +20,8 @@ pub struct PeerCluster {
     pub(crate) own_id: GatewayId,
     pub(crate) schedule: Arc<PollSchedule>,
     pub(crate) watch: EventWatch,
-    /// Held during an upload, so that the tasks of an array send their shared bundle only once.
-    pub(crate) upload_lock: tokio::sync::Mutex<()>,
+    /// The id that the lender has given to each recent layer. Finding it out again means reading all its files.
+    pub(crate) sent_layers: Mutex<VecDeque<(CacheEntry, BundleId)>>,
 }
 
 impl PeerCluster {
@@ -36,7 +37,7 @@ impl PeerCluster {
             own_id: own_id.clone(),
             watch: EventWatch::new(schedule.clone()),
             schedule,
-            upload_lock: tokio::sync::Mutex::default(),
+            sent_layers: Mutex::default(),
         }
     }
 }

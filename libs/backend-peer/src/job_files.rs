@@ -4,8 +4,8 @@ use std::{io, path::PathBuf};
 
 use futures::{StreamExt, TryStreamExt};
 use tolvo_api::{FilesQuery, JobQuery, Outputs, OutputsQuery, ProblemCode};
-use tolvo_backend::{ClusterError, ClusterErrorKind, JobFiles, NodeFiles, async_trait};
-use tolvo_client::{Error, ProjectClient};
+use tolvo_backend::{ClusterError, ClusterErrorKind, JobFiles, NodeCheckpoint, NodeFiles, async_trait};
+use tolvo_client::{Error, FileSource, ProjectClient};
 use tolvo_files::{
     FileScript, ListedFile, Listing,
     download::{Content, Source},
@@ -13,7 +13,7 @@ use tolvo_files::{
 use tolvo_model::{
     FileLocation, JobId, JobSpec, Timespan,
     kept_files::WorkingFiles,
-    record::{Attempt, Collected},
+    record::{Attempt, Checkpoint, Collected},
 };
 
 use crate::{cluster::PeerCluster, loans::lender_job_id};
@@ -47,11 +47,36 @@ async fn fetch_outputs(client: ProjectClient, job: JobId) -> Result<Option<NodeF
     let Outputs { complete, files, size, warnings, partial, .. } = client.outputs(&job, &query).await?.value;
     let archive = match files {
         0 => None,
-        _ => Some(client.open_archive(&job, &query).await?.1.map_err(io::Error::other).boxed()),
+        _ => Some(client.open_archive(&job, &query).await?.map_err(io::Error::other).boxed()),
     };
     let collected =
         Collected { files, bytes: size.bytes(), warnings, is_partial: partial, ..Collected::default() };
     Ok(complete.then(|| NodeFiles::Collected(archive, Box::new(collected))))
+}
+
+/// Opens the job's checkpoint. Returns `None` while the lender is still storing it.
+async fn fetch_checkpoint(client: ProjectClient, id: JobId) -> Result<Option<NodeCheckpoint>, Error> {
+    let mut job = client.job(&id, &JobQuery { wait: Some(OUTPUTS_WAIT), after_revision: None }).await?.value;
+    if !job.state.is_final() {
+        return Ok(None);
+    }
+    let last_attempt = job.attempts.pop().map(|attempt| (attempt.checkpoint_error, attempt.checkpoint));
+    Ok(Some(match last_attempt.unwrap_or_default() {
+        (Some(reason), _) => NodeCheckpoint::NotStored(reason),
+        (None, None) => NodeCheckpoint::Nothing,
+        (None, Some(tolvo_api::Checkpoint { stored: false, digest, files, size, saved_at })) => {
+            NodeCheckpoint::Examined(Checkpoint {
+                digest,
+                files,
+                bytes: size.bytes(),
+                saved_at,
+                is_stored: false,
+            })
+        }
+        (None, Some(_)) => {
+            NodeCheckpoint::Archive(client.open_checkpoint(&id).await?.map_err(io::Error::other).boxed())
+        }
+    }))
 }
 
 #[async_trait]
@@ -77,6 +102,24 @@ impl JobFiles for PeerCluster {
         }
     }
 
+    async fn collect_checkpoint(
+        &self,
+        attempt: &Attempt,
+        _: &JobSpec,
+        node: u32,
+        _: &FileScript,
+    ) -> Result<NodeCheckpoint, ClusterError> {
+        if node > 0 {
+            return Ok(NodeCheckpoint::Nothing);
+        }
+        let not_ready =
+            || ClusterError::new(ClusterErrorKind::NotReady, "the lender is still storing the checkpoint");
+        self.request_for_job(attempt, fetch_checkpoint)
+            .await?
+            .unwrap_or(Some(NodeCheckpoint::Gone))
+            .ok_or_else(not_ready)
+    }
+
     async fn measure(&self, attempt: &Attempt) -> Result<Option<WorkingFiles>, ClusterError> {
         let read = |client: ProjectClient, job| async move { client.job(&job, &JobQuery::default()).await };
         let kept = self.request_for_job(attempt, read).await?.and_then(|mut job| job.value.files.pop());
@@ -90,7 +133,9 @@ impl JobFiles for PeerCluster {
     }
 
     async fn list(&self, attempt: &Attempt, paths: &[String]) -> Result<Option<Listing>, ClusterError> {
-        let read = |client: ProjectClient, job| async move { client.files(&job, &files_query(paths)).await };
+        let read = |client: ProjectClient, job| async move {
+            client.files(&job, FileSource::WorkingDirectory, &files_query(paths)).await
+        };
         let Some(list) = self.request_for_job(attempt, read).await?.map(|list| list.value) else {
             return Ok(None);
         };
@@ -102,7 +147,7 @@ impl JobFiles for PeerCluster {
             bytes: list.size.bytes(),
             unmatched: list.unmatched,
             errors: list.errors,
-            too_large: Vec::new(),
+            ..Listing::default()
         }))
     }
 
@@ -110,7 +155,7 @@ impl JobFiles for PeerCluster {
         let open =
             |client: ProjectClient, job| async move { client.open_files(&job, &files_query(paths)).await };
         let archive = self.request_for_job(attempt, open).await?;
-        let content = archive.map(|(_, bytes)| Content::Stored(bytes.map_err(io::Error::other).boxed()));
+        let content = archive.map(|bytes| Content::Stored(bytes.map_err(io::Error::other).boxed()));
         Ok(content.map(|content| vec![Source { prefix: PathBuf::new(), content }]))
     }
 

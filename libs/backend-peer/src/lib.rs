@@ -14,6 +14,7 @@ mod loans;
 mod logs;
 mod port_forward;
 mod settings;
+mod staging;
 mod status;
 mod submit;
 mod watch;

@@ -1,23 +1,15 @@
 //! Submits an attempt to the lender.
 
-use std::io;
-
-use futures::{TryStreamExt, stream};
 use tolvo_api::{LoanRequest, ProblemCode};
-use tolvo_backend::{BUNDLE_EXPIRED, ClusterError, Launch, open_bundle};
+use tolvo_backend::{ClusterError, Launch, LayerKind};
 use tolvo_client::Error;
-use tolvo_files::Bundle;
 use tolvo_model::{
-    FindingCode, JobSpec, OnBehalfOf, Timestamp, WaitReason, Waiting,
+    FindingCode, Input, InputSource, JobSpec, OnBehalfOf, Timestamp, WaitReason, Waiting,
     identity::Origin,
     observation::{SubmitError, SubmitOutcome},
 };
 
-use crate::{
-    cluster::PeerCluster,
-    connection::{Session, account_of},
-    status::translate_waiting,
-};
+use crate::{cluster::PeerCluster, connection::account_of, status::translate_waiting};
 
 /// Returns the spec that the lender receives, or `None` if the attempt is not assigned to a borrowed pool.
 pub(crate) fn spec_for_lender(launch: &Launch) -> Option<JobSpec> {
@@ -30,7 +22,31 @@ pub(crate) fn spec_for_lender(launch: &Launch) -> Option<JobSpec> {
     if spec.is_imported_script() && launch.assignment.address.has_mixed_devices {
         settle_device_type(&mut spec, launch);
     }
+    refer_to_sent_files(&mut spec, launch);
     Some(spec)
+}
+
+/// Replaces each source of files with the upload that the lender has got for it. A plan has no layers, and keeps its sources.
+fn refer_to_sent_files(spec: &mut JobSpec, launch: &Launch) {
+    spec.resume = None;
+    for layer in &launch.layers {
+        let Some(id) = &layer.sent_as else { continue };
+        match layer.kind {
+            LayerKind::Upload => spec.bundle = Some(id.clone()),
+            LayerKind::Checkpoint => spec.resume = Some(InputSource::Bundle(id.clone())),
+            LayerKind::Input | LayerKind::Data => {
+                for input in spec.inputs.iter_mut().filter(|input| input.from.to_string() == layer.label) {
+                    let copy = Some(input.is_copied());
+                    *input = Input {
+                        from: InputSource::Bundle(id.clone()),
+                        path: input.path.clone(),
+                        copy,
+                        size: None,
+                    };
+                }
+            }
+        }
+    }
 }
 
 /// Tells the lender whether a script that names no type of device may get any type that its queue has.
@@ -54,47 +70,12 @@ fn settle_device_type(spec: &mut JobSpec, launch: &Launch) {
 }
 
 impl PeerCluster {
-    /// Checks that the lender is reachable, and sends it the job's bundle.
+    /// Checks that the lender is reachable.
     ///
     /// The check comes before the attempt is recorded, because a recorded attempt cannot move until the lender answers.
     pub(crate) async fn prepare_loan(&self, launch: &Launch) -> Result<(), SubmitError> {
         let session = self.lender.refresh_session().await.map_err(ClusterError::into_submit_error)?;
-        session.check_account(account_of(&launch.assignment)).map_err(ClusterError::into_submit_error)?;
-        match &launch.bundle {
-            Some(bundle) => self.upload_if_missing(&session, bundle).await,
-            None => Ok(()),
-        }
-    }
-
-    async fn upload_if_missing(&self, session: &Session, bundle: &Bundle) -> Result<(), SubmitError> {
-        let to_submit_error = |error: Error| {
-            self.definite_submit_error(&error)
-                .unwrap_or_else(|| self.lender.cluster_error(&error).into_submit_error())
-        };
-        let lender_has_bundle = async || session.client.has_bundle(&bundle.id).await.map_err(to_submit_error);
-        if lender_has_bundle().await? {
-            return Ok(());
-        }
-
-        // Another task may upload the same bundle while this one waits for the lock.
-        let _guard = self.upload_lock.lock().await;
-        if lender_has_bundle().await? {
-            return Ok(());
-        }
-
-        let size = bundle
-            .size()
-            .await
-            .map_err(|error| SubmitError::later(WaitReason::Submitting, ClusterError::from(error)))?;
-        let size = size.ok_or(SubmitError::Refused(BUNDLE_EXPIRED.to_owned()))?;
-        let open_body = || {
-            let bundle = bundle.clone();
-            let open = async move {
-                open_bundle(&bundle).await.map(|download| download.bytes).map_err(io::Error::other)
-            };
-            stream::once(open).try_flatten()
-        };
-        session.client.upload(size, open_body).await.map(drop).map_err(to_submit_error)
+        session.check_account(account_of(&launch.assignment)).map_err(ClusterError::into_submit_error)
     }
 
     pub(crate) async fn submit_loan(&self, launch: &Launch, expires_at: Timestamp) -> SubmitOutcome {
@@ -136,7 +117,7 @@ impl PeerCluster {
     }
 
     /// Converts an error that proves that the lender has stored nothing. Returns `None` for any other error.
-    fn definite_submit_error(&self, error: &Error) -> Option<SubmitError> {
+    pub(crate) fn definite_submit_error(&self, error: &Error) -> Option<SubmitError> {
         let Error::Problem(problem) = error else { return None };
         let lender = &self.lender.name;
         match problem.code {

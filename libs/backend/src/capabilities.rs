@@ -2,16 +2,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use async_trait::async_trait;
-use tolvo_files::{ArchiveId, Bundle, ByteStream, FileScript, FileStore};
+use tolvo_files::{Bundle, ByteStream, FileScript, TransferProgress};
 use tolvo_model::{
-    AttemptName, JobSpec, PortName, Timestamp, cluster::Inventory, identity::RunAs, record::Attempt,
+    AttemptName, BundleId, JobSpec, PortName, Timestamp,
+    cluster::Inventory,
+    identity::RunAs,
+    observation::SubmitError,
+    record::{Assignment, Attempt},
 };
 
-use crate::{Check, ClusterError, JobTrials, Tunnel};
+use crate::{Check, ClusterError, JobTrials, Launch, Layer, Tunnel};
 
 /// The optional features of one adapter. A field is `None` if the adapter does not have that feature.
 ///
@@ -20,6 +25,7 @@ use crate::{Check, ClusterError, JobTrials, Tunnel};
 pub struct Capabilities<'a> {
     pub access_check: Option<&'a dyn AccessCheck>,
     pub directory_holds: Option<&'a dyn DirectoryHolds>,
+    pub early_staging: Option<&'a dyn EarlyStaging>,
     pub job_trials: Option<&'a dyn JobTrials>,
     pub metered_scheduler: Option<&'a dyn MeteredScheduler>,
     pub orphan_sweep: Option<&'a dyn OrphanSweep>,
@@ -59,6 +65,46 @@ pub trait DirectoryHolds: Send + Sync {
 
     /// Lets the evicted pod of `node` end before its grace period does.
     async fn release_evicted(&self, attempt: &Attempt, node: u32) -> Result<(), ClusterError>;
+
+    /// How often the checkpoint of a running pod is saved, if the pod has no lasting disk.
+    fn checkpoint_interval(&self) -> Duration;
+
+    /// Runs `script` in the pod of `node` without stopping its command. Returns `None` unless that command is running.
+    async fn read_running(
+        &self,
+        attempt: &Attempt,
+        node: u32,
+        script: &FileScript,
+    ) -> Result<Option<ByteStream>, ClusterError>;
+}
+
+/// Copies a job's files to the cluster before the job is submitted, so that it holds no hardware meanwhile.
+#[async_trait]
+pub trait EarlyStaging: Send + Sync {
+    /// Whether the cluster has a place for the files of a job with this assignment.
+    fn has_cache(&self, assignment: &Assignment) -> bool;
+
+    /// Makes sure that the cluster has the layer's files for the next two minutes. A transfer that was interrupted is
+    /// resumed. An error whose reason is `staging` means that the cluster has answered, and could not take the files.
+    async fn stage_layer(
+        &self,
+        launch: &Launch,
+        layer: &Layer,
+        progress: &Arc<TransferProgress>,
+    ) -> Result<StagedLayer, SubmitError>;
+
+    /// Builds the job's environment, if the site wants that done before a job is submitted. Returns the log of a build
+    /// that has failed.
+    async fn build_environment(&self, launch: &Launch) -> Result<Option<String>, SubmitError>;
+}
+
+/// What a cluster has said about a layer that it now has.
+#[derive(Clone, Debug)]
+pub enum StagedLayer {
+    /// The layer is in the account's cache, which had these entries before.
+    Cached { entries: BTreeSet<String> },
+    /// Another gateway has the layer as this upload.
+    Uploaded(BundleId),
 }
 
 /// A scheduler that Tolvo shares with a whole site, and must therefore call sparingly. The engine takes its inventory
@@ -114,17 +160,20 @@ pub trait SshMetrics: Send + Sync {
     fn open_connections(&self) -> u32;
 }
 
-/// Sends an upload to an attempt after it was submitted. A cluster needs this if it has no disk until the job has a node.
+/// Sends its files to an attempt after it was submitted. A cluster needs this if it has no disk until the job has a node.
 #[async_trait]
 pub trait UploadStaging: Send + Sync {
     /// Sends `files` to an attempt that a poll has found waiting with the reason `staging`.
     async fn stage(&self, attempt: &Attempt, files: &StagedFiles) -> Result<(), ClusterError>;
+
+    /// Fails such an attempt, because its files will never come. `reason` is for users.
+    async fn fail_staging(&self, attempt: &Attempt, reason: &str) -> Result<(), ClusterError>;
 }
 
 /// What a working directory holds when a run starts.
 pub struct StagedFiles {
+    /// The layers of each node, in order.
+    pub layers: BTreeMap<u32, Vec<Layer>>,
+    /// The job's upload, for a pod that an earlier release has created. Such a pod takes only an archive.
     pub bundle: Option<Bundle>,
-    /// The archives in `store` that were saved from evicted pods, by node. They are unpacked over the upload.
-    pub saved: BTreeMap<u32, ArchiveId>,
-    pub store: FileStore,
 }

@@ -23,8 +23,10 @@ pub enum ClusterErrorKind {
     InvalidReply,
     /// The request cannot be completed yet, and should be repeated later.
     NotReady,
-    /// The gateway could not read a job's upload from its own file store.
+    /// The gateway could not read a job's files from its own file store, or from a bucket.
     FileStore,
+    /// Files that a job needs no longer exist, or may no longer be read.
+    FilesGone,
 }
 
 /// A cluster could not do what was asked.
@@ -72,6 +74,22 @@ impl ClusterError {
         self.message
     }
 
+    /// Converts the error of copying the files that users call `label` to a cluster.
+    pub fn into_staging_error(self, label: &str) -> SubmitError {
+        let message = format!("{label} could not be copied: {}", self.message);
+        match self.kind {
+            ClusterErrorKind::FilesGone => SubmitError::Refused(message),
+            ClusterErrorKind::FileStore | ClusterErrorKind::NotReady => {
+                SubmitError::later(WaitReason::Submitting, message)
+            }
+            ClusterErrorKind::Rejected => {
+                tracing::warn!(error = self.detail(), "a job's files could not be copied to a cluster");
+                SubmitError::later(WaitReason::Staging, message)
+            }
+            _ => self.into_submit_error(),
+        }
+    }
+
     /// Converts the error for an attempt that was not submitted, and that the engine should try again.
     pub fn into_submit_error(self) -> SubmitError {
         if self.source.is_some() {
@@ -98,8 +116,20 @@ impl Error for ClusterError {
 
 impl From<tolvo_files::Error> for ClusterError {
     fn from(error: tolvo_files::Error) -> Self {
-        tracing::warn!(%error, "the gateway cannot read an upload from its file store");
-        Self::new(ClusterErrorKind::FileStore, "the gateway cannot read its stored files").with_source(error)
+        use tolvo_files::Error::{Bucket, BucketUnavailable, Expired};
+
+        match error {
+            Expired | Bucket(_) => Self::new(ClusterErrorKind::FilesGone, error.to_string()),
+            BucketUnavailable { ref source, .. } => {
+                tracing::warn!(error = %source, "the gateway cannot use a project's bucket");
+                Self::new(ClusterErrorKind::FileStore, error.to_string())
+            }
+            _ => {
+                tracing::warn!(%error, "the gateway cannot read a job's files from its file store");
+                Self::new(ClusterErrorKind::FileStore, "the gateway cannot read its stored files")
+                    .with_source(error)
+            }
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use tolvo_files::{ByteStream, FileScript, Listing, download::Source};
 use tolvo_model::{
     JobSpec,
     kept_files::WorkingFiles,
-    record::{Attempt, Collected},
+    record::{Attempt, Checkpoint, Collected},
 };
 
 use crate::ClusterError;
@@ -23,6 +23,21 @@ pub trait JobFiles: Send + Sync {
         node: u32,
         script: &FileScript,
     ) -> Result<NodeFiles, ClusterError>;
+
+    /// Like [`JobFiles::collect`], for a script that selects the job's checkpoint.
+    async fn collect_checkpoint(
+        &self,
+        attempt: &Attempt,
+        spec: &JobSpec,
+        node: u32,
+        script: &FileScript,
+    ) -> Result<NodeCheckpoint, ClusterError> {
+        Ok(match self.collect(attempt, spec, node, script).await? {
+            NodeFiles::ScriptReply(reply) => NodeCheckpoint::ScriptReply(reply),
+            NodeFiles::Gone(_) => NodeCheckpoint::Gone,
+            NodeFiles::Collected(..) | NodeFiles::SharedWithFirstNode => NodeCheckpoint::Nothing,
+        })
+    }
 
     /// Counts the files that the attempt created or changed. Returns `None` if it has no persistent working directory.
     async fn measure(&self, attempt: &Attempt) -> Result<Option<WorkingFiles>, ClusterError>;
@@ -48,4 +63,19 @@ pub enum NodeFiles {
     SharedWithFirstNode,
     /// The files are lost for good. The string tells the user why.
     Gone(String),
+}
+
+/// The result of asking one of an attempt's nodes for its checkpoint.
+pub enum NodeCheckpoint {
+    ScriptReply(ByteStream),
+    /// Another gateway has stored the checkpoint, as this `.tar.gz` archive.
+    Archive(ByteStream),
+    /// Another gateway has examined a checkpoint that stays in the job's lasting `workdir`.
+    Examined(Checkpoint),
+    /// Another gateway could not store the checkpoint, for this reason.
+    NotStored(String),
+    /// The node has no checkpoint of its own.
+    Nothing,
+    /// The node's disk has been deleted.
+    Gone,
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use tolvo_files::Bundle;
 use tolvo_model::{
     AttemptName, HIDDEN,
     record::{Assignment, Submission},
@@ -10,9 +9,11 @@ use tolvo_model::{
     secret::{ACCESS_TOKEN_VARIABLE, Secret},
 };
 
+use crate::{BuildFiles, CacheEntry, Layer};
+
 const PYTHON_UNBUFFERED: &str = "PYTHONUNBUFFERED";
 
-/// One attempt, together with its job, its upload and its secrets.
+/// One attempt, together with its job, its files and its secrets.
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub name: AttemptName,
@@ -22,13 +23,17 @@ pub struct Launch {
     /// The number of the attempt within the task.
     pub attempt: u32,
     pub assignment: Assignment,
-    pub bundle: Option<Bundle>,
+    /// The files that are put in place before the command starts, in order.
+    pub layers: Vec<Layer>,
+    pub build_files: BuildFiles,
+    /// The log of a build of the job's environment that has failed on the login host. The attempt fails with it.
+    pub failed_build: Option<String>,
     /// The values of the job's secrets, by the name of their environment variable.
     pub secrets: BTreeMap<String, Secret>,
 }
 
 impl Launch {
-    /// Creates a launch with no bundle, and with placeholders for its secrets. That is enough to render a plan. The
+    /// Creates a launch with no files, and with placeholders for its secrets. That is enough to render a plan. The
     /// engine fills in both before it submits the attempt.
     pub fn outline(
         name: AttemptName,
@@ -43,7 +48,22 @@ impl Launch {
         }
         let secrets = variables.into_iter().map(|variable| (variable, Secret::new(HIDDEN))).collect();
 
-        Self { name, job, task, attempt, assignment, bundle: None, secrets }
+        Self {
+            name,
+            job,
+            task,
+            attempt,
+            assignment,
+            layers: Vec::new(),
+            build_files: BuildFiles::default(),
+            failed_build: None,
+            secrets,
+        }
+    }
+
+    /// Lists the cache entries that the attempt needs.
+    pub fn cache_entries(&self) -> Vec<CacheEntry> {
+        self.layers.iter().map(Layer::entry).chain(self.environment_entry()).collect()
     }
 
     /// Returns the environment variables that are the same on every node. The adapter adds `TOLVO_NODE_RANK`.

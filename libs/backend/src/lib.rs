@@ -7,12 +7,15 @@
 //! to repeat.
 
 mod backend;
-mod bundle;
+mod build_files;
+mod cache;
 mod capabilities;
 mod check;
+mod environment;
 mod error;
 mod files;
 mod launch;
+mod layer;
 mod logs;
 mod pool_settings;
 mod schedule;
@@ -21,15 +24,20 @@ mod tunnel;
 
 pub use async_trait::async_trait;
 pub use backend::{Backend, CleanupOutcome};
-pub use bundle::{BUNDLE_EXPIRED, open_bundle};
+pub use build_files::BuildFiles;
+pub use cache::{CACHE_FUNCTIONS, Cache, CacheHost, DEFAULT_CACHE_SIZE, Protection};
 pub use capabilities::{
-    AccessCheck, Capabilities, DirectoryHolds, MeteredScheduler, OrphanSweep, PortForwarding, SshMetrics,
-    StagedFiles, UploadStaging,
+    AccessCheck, Capabilities, DirectoryHolds, EarlyStaging, MeteredScheduler, OrphanSweep, PortForwarding,
+    SshMetrics, StagedFiles, StagedLayer, UploadStaging,
 };
 pub use check::{Check, CheckResult};
+pub use environment::{
+    ENVIRONMENT_FAILURE_PREFIX, ENVIRONMENT_LAUNCHER, ENVIRONMENT_SCRIPT, RUN_ONCE_FUNCTIONS, affects_build,
+};
 pub use error::{ClusterError, ClusterErrorKind};
-pub use files::{JobFiles, NodeFiles};
+pub use files::{JobFiles, NodeCheckpoint, NodeFiles};
 pub use launch::Launch;
+pub use layer::{CacheEntry, CacheScope, Layer, LayerKind};
 pub use logs::{LogRead, LogRequest};
 pub use pool_settings::{AcceleratorSettings, PoolSettings};
 pub use schedule::{ChangeSignal, FollowedLogs, PollSchedule, Signalled};

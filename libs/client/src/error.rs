@@ -19,6 +19,9 @@ pub enum Error {
     /// The token has expired, and its issuer is unavailable.
     #[error("cannot renew the login: {0}")]
     Renewal(String),
+    /// The files that are being sent cannot be read.
+    #[error("{0}")]
+    Read(std::io::Error),
     /// An argument is invalid, or a local file cannot be written.
     #[error("{0}")]
     Setup(String),
@@ -42,7 +45,7 @@ impl Error {
                     | ProblemCode::TooManyStreams
             ),
             Self::Unreachable { .. } | Self::Renewal(_) => true,
-            Self::Unexpected { .. } | Self::Setup(_) => false,
+            Self::Unexpected { .. } | Self::Read(_) | Self::Setup(_) => false,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The requests that upload bundles and download a job's files.
+//! The requests that upload archives and download a job's files.
 
 use std::{io, time::Duration};
 
@@ -7,7 +7,11 @@ use futures::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use reqwest::{Body, Method, RequestBuilder, header};
+use parking_lot::Mutex;
+use reqwest::{
+    Body, Method, RequestBuilder, Response, StatusCode,
+    header::{self, HeaderValue},
+};
 use tokio::{
     fs::File,
     io::{AsyncSeekExt, AsyncWriteExt},
@@ -21,14 +25,36 @@ use crate::{
     project::ProjectClient,
 };
 
-/// How long the gateway may take to check and store an upload, on top of the time to send it.
-const UPLOAD_STORE_TIMEOUT: Duration = Duration::from_secs(120);
-/// An upload that is slower than this on average times out.
-const MIN_UPLOAD_BYTES_PER_SECOND: u64 = 10_000;
+const UPLOAD_TIMEOUT: Timespan = Timespan::from_secs(3 * 3600);
 /// How long the gateway may take to find files in a large directory or archive.
 const SELECTION_TIMEOUT: Timespan = Timespan::from_secs(1800);
 
 type Chunks = BoxStream<'static, Result<Bytes, Error>>;
+
+/// Which of a job's files a request selects from.
+#[derive(Clone, Copy)]
+pub enum FileSource {
+    /// Only the job's owner may read these.
+    WorkingDirectory,
+    Outputs,
+}
+
+impl FileSource {
+    fn path(self, id: &JobId) -> Vec<&str> {
+        match self {
+            Self::WorkingDirectory => vec!["jobs", id.as_str(), "files"],
+            Self::Outputs => vec!["jobs", id.as_str(), "outputs", "files"],
+        }
+    }
+}
+
+/// The part of a download that has been written to its file.
+#[derive(Clone, Default)]
+struct Received {
+    bytes: u64,
+    /// The gateway gives this to a download that can be resumed.
+    etag: Option<HeaderValue>,
+}
 
 fn file_error(error: io::Error) -> Error {
     Error::Setup(error.to_string())
@@ -43,19 +69,17 @@ impl ProjectClient {
         }
     }
 
-    /// Uploads a `.tar.gz` archive of `size` bytes. `open` is called for each attempt, and must return the
-    /// archive from its start.
+    /// Uploads a `.tar.gz` archive. `open` is called for each attempt, and must return the archive from its start.
     pub async fn upload<S: Stream<Item = io::Result<Bytes>> + Send + 'static>(
         &self,
-        size: u64,
         open: impl Fn() -> S,
     ) -> Result<Document<Bundle>, Error> {
-        let limit = UPLOAD_STORE_TIMEOUT + Duration::from_secs(size / MIN_UPLOAD_BYTES_PER_SECOND);
         let request = || {
-            let request = self.request(Method::POST, &["bundles"]).header(header::CONTENT_TYPE, ARCHIVE_TYPE);
-            request.header(header::CONTENT_LENGTH, size).body(Body::wrap_stream(open()))
+            self.request(Method::POST, &["bundles"])
+                .header(header::CONTENT_TYPE, ARCHIVE_TYPE)
+                .body(Body::wrap_stream(open()))
         };
-        self.client.fetch_waiting(Some(Timespan::from_secs(limit.as_secs())), request).await
+        self.client.fetch_waiting(Some(UPLOAD_TIMEOUT), request).await
     }
 
     /// Describes the outputs that were collected from a task.
@@ -73,37 +97,51 @@ impl ProjectClient {
         file: &File,
         on_progress: impl Fn(u64, u64),
     ) -> Result<(), Error> {
-        self.download_to(file, || self.open_archive(id, query), on_progress).await
+        self.download_to(file, || self.archive_request(id, query), IDLE_TIMEOUT, on_progress).await
     }
 
-    /// Opens the archive of a task's outputs as a stream, without retries. Returns its size, which is 0 if
-    /// unknown, and the stream.
-    pub async fn open_archive(&self, id: &JobId, query: &OutputsQuery) -> Result<(u64, Chunks), Error> {
-        self.open_download(self.get(&["jobs", id.as_str(), "outputs", "archive"], query), IDLE_TIMEOUT).await
+    /// Opens the archive of a task's outputs as a stream, without retries.
+    pub async fn open_archive(&self, id: &JobId, query: &OutputsQuery) -> Result<Chunks, Error> {
+        self.open_download(self.archive_request(id, query), IDLE_TIMEOUT).await
     }
 
-    /// Lists a job's working directory. Only the job's owner may do this.
-    pub async fn files(&self, id: &JobId, query: &FilesQuery) -> Result<Document<FileList>, Error> {
-        self.client
-            .fetch_waiting(Some(SELECTION_TIMEOUT), || self.get(&["jobs", id.as_str(), "files"], query))
+    /// Like [`ProjectClient::open_archive`], for the last checkpoint of a job's first task.
+    pub async fn open_checkpoint(&self, id: &JobId) -> Result<Chunks, Error> {
+        self.open_download(self.request(Method::GET, &["jobs", id.as_str(), "checkpoint"]), IDLE_TIMEOUT)
             .await
     }
 
-    /// Like [`ProjectClient::download`], for any files of a job's working directory.
+    pub async fn files(
+        &self,
+        id: &JobId,
+        source: FileSource,
+        query: &FilesQuery,
+    ) -> Result<Document<FileList>, Error> {
+        self.client.fetch_waiting(Some(SELECTION_TIMEOUT), || self.get(&source.path(id), query)).await
+    }
+
+    /// Like [`ProjectClient::download`], for the files that `query` selects.
     pub async fn download_files(
         &self,
         id: &JobId,
+        source: FileSource,
         query: &FilesQuery,
         file: &File,
         on_progress: impl Fn(u64, u64),
     ) -> Result<(), Error> {
-        self.download_to(file, || self.open_files(id, query), on_progress).await
+        self.download_to(
+            file,
+            || self.files_request(id, source, query),
+            SELECTION_TIMEOUT.duration(),
+            on_progress,
+        )
+        .await
     }
 
     /// Like [`ProjectClient::open_archive`], for any files of a job's working directory.
-    pub async fn open_files(&self, id: &JobId, query: &FilesQuery) -> Result<(u64, Chunks), Error> {
+    pub async fn open_files(&self, id: &JobId, query: &FilesQuery) -> Result<Chunks, Error> {
         self.open_download(
-            self.get(&["jobs", id.as_str(), "files", "archive"], query),
+            self.files_request(id, FileSource::WorkingDirectory, query),
             SELECTION_TIMEOUT.duration(),
         )
         .await
@@ -114,41 +152,60 @@ impl ProjectClient {
         self.client.fetch(|| self.request(Method::DELETE, &["jobs", id.as_str(), "files"])).await
     }
 
+    fn archive_request(&self, id: &JobId, query: &OutputsQuery) -> RequestBuilder {
+        self.get(&["jobs", id.as_str(), "outputs", "archive"], query)
+    }
+
+    fn files_request(&self, id: &JobId, source: FileSource, query: &FilesQuery) -> RequestBuilder {
+        self.get(&[source.path(id), vec!["archive"]].concat(), query)
+    }
+
     /// Opens a download. It fails if the gateway is silent for `idle_timeout`.
-    async fn open_download(
-        &self,
-        request: RequestBuilder,
-        idle_timeout: Duration,
-    ) -> Result<(u64, Chunks), Error> {
-        let response = self.client.open_stream(request, idle_timeout).await?;
-        let size = response.content_length().unwrap_or(0);
+    async fn open_download(&self, request: RequestBuilder, idle_timeout: Duration) -> Result<Chunks, Error> {
+        Ok(self.chunks_of(self.client.open_stream(request, idle_timeout).await?, idle_timeout))
+    }
+
+    fn chunks_of(&self, response: Response, idle_timeout: Duration) -> Chunks {
         let chunks =
             stream::try_unfold((response, self.client.clone()), move |(mut response, client)| async move {
                 let chunk = client.next_chunk(&mut response, idle_timeout).await?;
                 Ok(chunk.map(|chunk| (chunk, (response, client))))
             });
-        Ok((size, chunks.boxed()))
+        chunks.boxed()
     }
 
-    /// Writes a download to `file`, and starts over after a transient error.
-    async fn download_to<F: Future<Output = Result<(u64, Chunks), Error>>>(
+    /// Writes a download to `file`. After a transient error it resumes if the gateway allows that, or else starts over.
+    async fn download_to(
         &self,
         file: &File,
-        open: impl Fn() -> F,
+        request: impl Fn() -> RequestBuilder,
+        idle_timeout: Duration,
         on_progress: impl Fn(u64, u64),
     ) -> Result<(), Error> {
+        let file = tokio::sync::Mutex::new(file.try_clone().await.map_err(file_error)?);
+        let received = Mutex::new(Received::default());
         let attempt = || async {
-            let mut file = file.try_clone().await.map_err(file_error)?;
-            // An earlier attempt may have written more than this one will.
-            file.set_len(0).await.map_err(file_error)?;
-            file.rewind().await.map_err(file_error)?;
+            let Received { bytes, etag } = received.lock().clone();
+            let request = match etag {
+                Some(etag) if bytes > 0 => {
+                    request().header(header::RANGE, format!("bytes={bytes}-")).header(header::IF_RANGE, etag)
+                }
+                _ => request(),
+            };
+            let response = self.client.open_stream(request, idle_timeout).await?;
+            let mut bytes = if response.status() == StatusCode::PARTIAL_CONTENT { bytes } else { 0 };
+            let size = bytes + response.content_length().unwrap_or(0);
+            *received.lock() = Received { bytes, etag: response.headers().get(header::ETAG).cloned() };
 
-            let (size, mut chunks) = open().await?;
-            let mut received = 0;
+            let mut file = file.lock().await;
+            file.set_len(bytes).await.map_err(file_error)?;
+            file.seek(io::SeekFrom::Start(bytes)).await.map_err(file_error)?;
+            let mut chunks = self.chunks_of(response, idle_timeout);
             while let Some(chunk) = chunks.try_next().await? {
                 file.write_all(&chunk).await.map_err(file_error)?;
-                received += chunk.len() as u64;
-                on_progress(received, size.max(received));
+                bytes += chunk.len() as u64;
+                received.lock().bytes = bytes;
+                on_progress(bytes, size.max(bytes));
             }
 
             file.flush().await.map_err(file_error)?;

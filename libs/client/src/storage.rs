@@ -39,7 +39,7 @@ impl ProjectClient {
         self.fetch_from_file_store(|| self.request(Method::DELETE, &["jobs", id.as_str(), "outputs"])).await
     }
 
-    async fn fetch_from_file_store<T: DeserializeOwned>(
+    pub(crate) async fn fetch_from_file_store<T: DeserializeOwned>(
         &self,
         request: impl Fn() -> RequestBuilder,
     ) -> Result<Document<T>, Error> {

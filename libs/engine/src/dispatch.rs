@@ -250,7 +250,8 @@ fn fitting_pools(job: &Job, engine: &Engine, ledger: &Ledger) -> Result<Vec<Fit>
         return Err(NoFit::Never(NoPoolFits { message, candidates: Vec::new() }));
     };
     let project = &project.available_to(&submission.user);
-    Router { project, clusters: &engine.policy.clusters, ledger }.fits_of(job, &submission.spec)
+    Router { project_name: &submission.project, project, clusters: &engine.policy.clusters, ledger }
+        .fits_of(job, &submission.spec)
 }
 
 fn start_placement_span(job: &Submission, decision: &Decision) -> Option<Span> {

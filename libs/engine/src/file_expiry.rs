@@ -1,17 +1,18 @@
 //! Expires uploads and stored outputs, and periodically reviews the files that jobs have left in clusters.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::sleep;
-use tolvo_files::Retention;
+use tolvo_files::{Retention, StoredArchive};
 use tolvo_model::{
     FileLocation, ProjectName, Timestamp,
     kept_files::{FilesChange, KeptFiles},
     names::JobKey,
-    record::Job,
+    record::{Job, Progress},
     transition::Change,
 };
-use tolvo_store::{Detail, JobFilter, READ_AT_ONCE};
+use tolvo_storage_quota::ProjectStorage;
+use tolvo_store::{Detail, JobFilter, NeededFiles, READ_AT_ONCE};
 
 use crate::{
     Cluster, Engine,
@@ -29,8 +30,12 @@ pub(crate) async fn run(engine: &Engine) {
     let interval = shortest_retention(engine).clamp(MIN_INTERVAL, MAX_INTERVAL);
     loop {
         for project in &engine.projects {
-            ok_or_log("remove expired uploads", expire_bundles(engine, project).await);
-            ok_or_log("remove expired outputs", expire_archives(engine, project).await);
+            if let Some(needed) =
+                ok_or_log("find the files that jobs need", engine.store.needed_files(project).await)
+            {
+                ok_or_log("remove expired uploads", expire_bundles(engine, project, &needed).await);
+                ok_or_log("remove expired outputs", expire_archives(engine, project, &needed).await);
+            }
             ok_or_log("review the files in clusters", review_kept_files(engine, project).await);
         }
         sleep(interval).await;
@@ -47,42 +52,82 @@ fn shortest_retention(engine: &Engine) -> Duration {
 }
 
 /// Removes the expired uploads that no unfinished job needs.
-async fn expire_bundles(engine: &Engine, project: &ProjectName) -> Result<(), AnyError> {
-    let now = Timestamp::now();
-    let needed = engine.store.needed_uploads(project).await?.into_keys().collect();
-    let removed = engine.files.expire_bundles(project, &needed, now).await?;
-    Ok(engine.store.forget_uploads(project, &removed).await?)
+async fn expire_bundles(
+    engine: &Engine,
+    project: &ProjectName,
+    needed: &NeededFiles,
+) -> Result<(), AnyError> {
+    let needed = needed.uploads.keys().cloned().collect();
+    let removed = engine.files.expire_bundles(project, &needed, Timestamp::now()).await?;
+    engine.store.forget_uploads(project, &removed).await?;
+    Ok(ProjectStorage::new(&engine.store, &engine.files, &engine.policy, project)
+        .remove_unused_blobs()
+        .await?)
 }
 
-/// Removes expired archives of outputs. When a job's last archive goes, its record stops counting those files.
-async fn expire_archives(engine: &Engine, project: &ProjectName) -> Result<(), AnyError> {
+/// Removes the expired archives that no unfinished job needs. When a job's last archive goes, its record stops counting
+/// those files.
+async fn expire_archives(
+    engine: &Engine,
+    project: &ProjectName,
+    needed: &NeededFiles,
+) -> Result<(), AnyError> {
     for (id, archives) in engine.files.archives_by_job(project, Timestamp::now()).await? {
         // This is the shortest retention, so checking it first avoids reading most records.
-        if !archives.iter().any(|archive| archive.has_expired(Retention::SinceStored)) {
+        if needed.jobs.contains_key(&id)
+            || !archives.iter().any(|archive| archive.has_expired(Retention::SinceStored))
+        {
             continue;
         }
         let key = JobKey { project: project.clone(), id };
         let progress = engine.store.progress(&key).await?;
-        let retention = match &progress {
-            Some(progress) => Retention::of(&progress.kept_files),
-            None => Retention::SinceStored,
-        };
+        let mut retention = Retention::SinceStored;
+        let mut checkpoint_retention = Some(Retention::SinceStored);
+        if let Some(progress) = &progress {
+            retention = Retention::of(&progress.kept_files);
+            if archives.iter().any(StoredArchive::is_checkpoint) {
+                checkpoint_retention = retention_of_checkpoints(engine, &key, progress).await?;
+            }
+        }
 
-        for archive in archives.iter().filter(|archive| archive.has_expired(retention)) {
+        let has_expired = |archive: &&StoredArchive| {
+            let retention = if archive.is_checkpoint() { checkpoint_retention } else { Some(retention) };
+            retention.is_some_and(|retention| archive.has_expired(retention))
+        };
+        let expired: Vec<&StoredArchive> = archives.iter().filter(has_expired).collect();
+        for archive in &expired {
             engine.files.remove_expired(archive).await?;
         }
-        if archives.iter().any(|archive| archive.has_expired(retention)) {
+        if !expired.is_empty() {
             engine.store.invalidate_storage_count(project).await?;
         }
 
-        let all_removed = archives.iter().all(|archive| archive.has_expired(retention));
-        let Some(progress) = progress.filter(|_| all_removed) else { continue };
+        let Some(progress) = progress.filter(|_| expired.len() == archives.len()) else { continue };
         for kept in progress.kept_files.iter().filter(|kept| kept.total.location == FileLocation::Gateway) {
             let removed = Change::Files(FilesChange::Removed(kept.cluster.clone()));
             engine.store.apply(&key, &progress, &removed).await?;
         }
     }
     Ok(())
+}
+
+/// Returns `None` while the job may still need its checkpoints. After that, they mostly repeat files that are elsewhere too.
+async fn retention_of_checkpoints(
+    engine: &Engine,
+    key: &JobKey,
+    progress: &Progress,
+) -> Result<Option<Retention>, AnyError> {
+    if !progress.state().is_final() {
+        return Ok(None);
+    }
+    let mut attempts = engine.store.ended_attempts(key, progress).await?;
+    attempts.retain(|(_, attempt)| attempt.checkpoint.is_some());
+    let last_of_each_task: BTreeMap<_, _> = attempts.into_iter().collect();
+    let is_only_copy = last_of_each_task
+        .values()
+        .filter_map(|attempt| attempt.outputs.as_ref())
+        .any(|collected| collected.checkpoint_is_separate);
+    Ok(Some(if is_only_copy { Retention::UntilDownloaded } else { Retention::SinceStored }))
 }
 
 async fn review_kept_files(engine: &Engine, project: &ProjectName) -> Result<(), AnyError> {

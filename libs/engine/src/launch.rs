@@ -1,6 +1,6 @@
-//! Completes a [`Launch`] with what is not in the job's record: its secrets and its uploaded bundle.
+//! Completes a [`Launch`] with its secrets, which are not in the job's record.
 
-use tolvo_backend::{BUNDLE_EXPIRED, ClusterError, Launch};
+use tolvo_backend::Launch;
 use tolvo_model::{WaitReason, observation::SubmitError};
 
 use crate::Engine;
@@ -11,8 +11,8 @@ fn retry_later(error: impl ToString) -> SubmitError {
 
 impl Engine {
     /// The secrets are read just before the submission, so a job that has waited gets their newest values.
-    pub(crate) async fn add_secrets_and_bundle(&self, mut launch: Launch) -> Result<Launch, SubmitError> {
-        let Launch { job, secrets, bundle, .. } = &mut launch;
+    pub(crate) async fn add_secrets(&self, mut launch: Launch) -> Result<Launch, SubmitError> {
+        let Launch { job, secrets, .. } = &mut launch;
         if job.is_summary() {
             return Err(retry_later(
                 "the gateway has read only a summary of the job, which cannot be launched",
@@ -37,14 +37,6 @@ impl Engine {
                         SubmitError::Refused(format!("set the secret `{name}` again, since {error}"))
                     })?;
                 secrets.insert(variable.clone(), value);
-            }
-        }
-
-        if let Some(id) = &job.spec.bundle {
-            let upload = bundle.insert(self.files.bundle(&job.project, id));
-            let size = upload.size().await.map_err(|error| retry_later(ClusterError::from(error)))?;
-            if size.is_none() {
-                return Err(SubmitError::Refused(BUNDLE_EXPIRED.to_owned()));
             }
         }
         Ok(launch)

@@ -5,16 +5,22 @@
 
 mod account;
 mod cancel;
+mod checkpoints;
 mod cleanup;
 mod collect;
 mod demand;
 mod eviction;
+mod export;
 mod inventory;
 mod inventory_timing;
 mod logs;
+mod pod_staging;
 mod poll;
+mod preparations;
 mod queue;
+mod staging;
 mod submit;
+mod transfer_error;
 mod transfers;
 mod withdraw;
 mod worklists;
@@ -28,12 +34,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tolvo_backend::{Backend, ChangeSignal};
-use tolvo_model::{AttemptName, ClusterName, Timestamp, record::Progress};
+use tolvo_model::{AttemptName, ClusterName, Timestamp, locality::DataLocality, record::Progress};
 use tolvo_store::{Error, Store, Topic};
 
 use self::{inventory_timing::Triggers, queue::QueueKind, worklists::Worklists};
 use crate::{
     CleanupTimes, Cluster, Engine, RESYNC_INTERVAL, changes::ProposedChange, copy_timeout, ok_or_log,
+    single_flight::SharedByKey,
 };
 
 /// A leader that wakes on its timer accepts a cache that is this old. Many leaders then share one refresh.
@@ -55,6 +62,10 @@ pub(crate) struct Leader<'a> {
     saved_poll: Mutex<Option<Timestamp>>,
     /// The reasons that the other loops have seen for an early inventory.
     inventory_triggers: watch::Sender<Triggers>,
+    /// Which data sets the cluster has. Whoever saves the cluster's status holds this lock.
+    locality: tokio::sync::Mutex<DataLocality>,
+    /// Held while the checkpoint of an attempt is being saved.
+    checkpoint_locks: SharedByKey<AttemptName, tokio::sync::Mutex<()>>,
 }
 
 /// Leads a cluster until the future is dropped.
@@ -71,6 +82,8 @@ pub(crate) async fn run(engine: &Engine, name: &ClusterName, cluster: &Cluster) 
         in_flight: Mutex::default(),
         saved_poll: Mutex::new(engine.store.polls().await.ok().and_then(|mut polls| polls.remove(name))),
         inventory_triggers: watch::Sender::default(),
+        locality: engine.store.status(name).await.map(|status| status.data).unwrap_or_default().into(),
+        checkpoint_locks: SharedByKey::default(),
     };
 
     let schedule = leader.backend.poll_schedule();

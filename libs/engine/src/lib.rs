@@ -17,10 +17,12 @@ mod file_expiry;
 mod file_removal;
 mod housekeeping;
 mod launch;
+mod layers;
 mod leader;
 mod leases;
 mod mail;
 mod removed_clusters;
+mod single_flight;
 mod test_job;
 mod work;
 

@@ -56,6 +56,7 @@ impl TestJob {
         match backend.submit(slice::from_ref(launch), expires_at).await.remove(0) {
             SubmitOutcome::NotTaken(error) => Err(message_of(error)),
             SubmitOutcome::Unknown(message) => Err(message),
+            SubmitOutcome::Failed(failure) => Err(failure.message),
             accepted => {
                 self.apply(&Change::Learned {
                     attempt: launch.name.clone(),

@@ -8,27 +8,25 @@ mod evicted_run;
 use std::{
     collections::BTreeSet,
     fmt::Display,
-    io::{self, BufWriter, Read},
+    io::Read,
     path::{Path, PathBuf},
 };
 
-use flate2::{Compression, bufread::MultiGzDecoder};
+use flate2::bufread::MultiGzDecoder;
 use futures::future::BoxFuture;
-use tolvo_archive::{
-    ArchiveWriter, Attributes, Entry, EntryError, EntryKind, Layout, MAX_ENTRIES, Omissions, for_each_entry,
-};
+use tolvo_archive::{Attributes, Entry, EntryError, EntryKind, MAX_ENTRIES, Omissions, for_each_entry};
 use tolvo_model::{
     ByteSize, FileLocation, Warning, WarningCode, kept_files::WorkingFiles, record::Collected,
 };
 
 use crate::{
-    download::node_directory,
+    download::{node_directory, without_dots},
     error::Error,
+    pending_archive::PendingArchive,
     script::{FileScript, MAX_ARCHIVED_FILES, ReplyKind, Selection},
     script_reply::{ListedFile, Listing, read_archives},
     store::{ArchiveId, ArchiveKind, FileStore},
     stream::{BlockingReader, ByteStream, blocking_reader, read_blocking, run_blocking},
-    temp_file::TempArchiveFile,
 };
 
 const MAX_WARNINGS: usize = 20;
@@ -60,47 +58,6 @@ pub struct StoredOutputs {
     pub stored_bytes: u64,
 }
 
-/// An archive that is being written, with the number and total size of its files.
-struct PendingArchive {
-    writer: ArchiveWriter<BufWriter<TempArchiveFile>>,
-    layout: Layout,
-    files: u64,
-    bytes: u64,
-}
-
-impl PendingArchive {
-    fn new(store: &FileStore) -> Result<Self, Error> {
-        let writer = ArchiveWriter::new(BufWriter::new(store.create_temp_file()?), Compression::fast());
-        Ok(Self { writer, layout: Layout::default(), files: 0, bytes: 0 })
-    }
-
-    /// Appends an entry under `prefix`. The inner error says why the entry is not allowed in the archive.
-    fn add(
-        &mut self,
-        entry: &mut Entry,
-        prefix: &Path,
-        path: &Path,
-        kind: Result<EntryKind, EntryError>,
-    ) -> io::Result<Result<(), EntryError>> {
-        match self.layout.add_under(prefix, path, kind) {
-            Ok((_, EntryKind::Directory)) => {}
-            Ok((path, kind)) => {
-                let attributes = Attributes::of(entry);
-                self.writer.append(&path, &kind, attributes, entry)?;
-                self.files += 1;
-                self.bytes += attributes.size;
-            }
-            Err(error) => return Ok(Err(error)),
-        }
-        Ok(Ok(()))
-    }
-
-    async fn store(self, store: &FileStore, id: &ArchiveId) -> Result<u64, Error> {
-        let finish = || Ok(self.writer.finish()?.into_inner().map_err(io::Error::from)?);
-        store.put_archive(id, run_blocking(finish).await?).await
-    }
-}
-
 /// Collects the files of one attempt, node by node.
 ///
 /// For each node, the caller runs a script that the collector provides and passes the reply back.
@@ -110,6 +67,10 @@ pub struct OutputCollector {
     /// The job's `outputs`.
     patterns: Vec<String>,
     disk: Disk,
+    /// The links to the job's read-only inputs, which a pattern such as `*` matches although they are no outputs.
+    input_links: Vec<PathBuf>,
+    /// The patterns of files that are stored elsewhere, and therefore not among the other files.
+    excluded: Vec<String>,
     /// The maximum unpacked size of both archives together.
     limit: ByteSize,
     quota: Option<QuotaRoom>,
@@ -138,11 +99,13 @@ impl OutputCollector {
             store: store.clone(),
             patterns: patterns.to_vec(),
             disk,
+            input_links: Vec::new(),
+            excluded: Vec::new(),
             limit: store.outputs_limit(),
             quota: None,
             is_limited_by_quota: false,
-            outputs: PendingArchive::new(store)?,
-            other_files: PendingArchive::new(store)?,
+            outputs: PendingArchive::new(store, ArchiveKind::Outputs)?,
+            other_files: PendingArchive::new(store, ArchiveKind::OtherFiles)?,
             unmatched: patterns.iter().cloned().collect(),
             warnings: Vec::new(),
             dropped_warnings: 0,
@@ -161,6 +124,16 @@ impl OutputCollector {
         self
     }
 
+    /// Leaves out the links at these paths without a warning.
+    pub fn ignoring_links(self, input_links: Vec<PathBuf>) -> Self {
+        Self { input_links, ..self }
+    }
+
+    /// Leaves the files that match these patterns out of the other files.
+    pub fn excluding(self, patterns: &[String]) -> Self {
+        Self { excluded: patterns.to_vec(), ..self }
+    }
+
     /// The script that sends the next node's named outputs, within the remaining limits.
     pub fn outputs_script(&self) -> FileScript {
         let max_files = MAX_ENTRIES.saturating_sub(self.outputs.files);
@@ -172,7 +145,12 @@ impl OutputCollector {
     pub fn other_files_script(&self) -> FileScript {
         let max_files = MAX_ARCHIVED_FILES.saturating_sub(self.other_files.files);
         let reply = ReplyKind::Archive { max_bytes: self.remaining_bytes(), max_files };
-        FileScript::new(Selection::Changed, reply, self.workdir(), &self.patterns)
+        FileScript::new(
+            Selection::Changed,
+            reply,
+            self.workdir(),
+            &[&self.patterns[..], &self.excluded].concat(),
+        )
     }
 
     /// Adds the reply to [`OutputCollector::outputs_script`].
@@ -269,6 +247,7 @@ impl OutputCollector {
             is_partial: self.is_partial,
             not_stored: self.not_stored,
             working_files,
+            ..Collected::default()
         };
 
         let mut stored_bytes = 0;
@@ -344,12 +323,19 @@ impl OutputCollector {
         path: &Path,
         kind: Result<EntryKind, EntryError>,
     ) -> Result<(), tolvo_archive::Error> {
+        if matches!(kind, Ok(EntryKind::Symlink(_))) && self.input_links.contains(&without_dots(path)) {
+            return Ok(());
+        }
         if !self.has_room_for(entry.size()) || self.outputs.files >= MAX_ENTRIES {
             self.leave_out_large_output(path, entry.size());
             return Ok(());
         }
 
-        let Err(error) = self.outputs.add(entry, Path::new(""), path, kind.clone())? else { return Ok(()) };
+        let Err(error) =
+            self.outputs.add((Attributes::of(entry), &mut *entry), Path::new(""), path, kind.clone())?
+        else {
+            return Ok(());
+        };
         self.leave_out_output(WarningCode::OutputMissing, path, error);
 
         // Another node has an output of this name, or it links to a file above the directory where the job started.
@@ -387,7 +373,9 @@ impl OutputCollector {
         let full_path: PathBuf = prefix.join(path).components().collect();
         if !self.has_room_for(entry.size()) || self.other_files.files >= MAX_ARCHIVED_FILES {
             self.leave_out_large_file(&full_path, entry.size());
-        } else if let Err(error) = self.other_files.add(entry, prefix, path, kind)? {
+        } else if let Err(error) =
+            self.other_files.add((Attributes::of(entry), &mut *entry), prefix, path, kind)?
+        {
             self.omissions.add_file(&full_path, error);
             // Leaving out a link loses no data, so only a file with content makes the job fail.
             if entry.size() > 0 {

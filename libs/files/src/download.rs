@@ -18,6 +18,7 @@ use crate::{
     error::Error,
     script::MAX_LISTED_FILES,
     script_reply::{ListedFile, Listing, read_archives},
+    store::ArchiveIndex,
     stream::{
         BlockingReader, ByteStream, CHUNK_SIZE, blocking_reader, blocking_writer, read_blocking, run_blocking,
     },
@@ -44,6 +45,10 @@ pub enum Content {
 /// of its own, because each pod has its own disk.
 pub fn node_directory(node: u32) -> PathBuf {
     if node == 0 { PathBuf::new() } else { format!("tolvo-node-{node}").into() }
+}
+
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
 }
 
 /// Returns whether `paths` ask for a job's whole working directory.
@@ -107,7 +112,7 @@ pub async fn list(sources: Vec<Source>, paths: &[String]) -> Result<Listing, Err
     for Source { prefix, content } in sources {
         match content {
             Content::ScriptReply(reply) => {
-                let part = read_blocking(reply, |mut reader| Listing::read(&mut reader)).await?;
+                let part = Listing::from_reply(reply).await?;
                 listing.directory = listing.directory.or_else(|| part.directory.clone());
                 listing.merge(&prefix, part);
             }
@@ -122,6 +127,17 @@ pub async fn list(sources: Vec<Source>, paths: &[String]) -> Result<Listing, Err
 
     listing.items.sort_by(|first, second| first.path.cmp(&second.path));
     Ok(listing)
+}
+
+/// Like [`list`], for an archive whose index has been read.
+pub fn list_indexed(index: &ArchiveIndex, paths: &[String]) -> Listing {
+    let mut filter = PathFilter::new(paths);
+    let selected = index.files.iter().filter(|(path, _)| filter.selects(Path::new(path)));
+    let mut items: Vec<_> =
+        selected.map(|(path, file)| ListedFile { path: path.clone(), bytes: file.size }).collect();
+    items.sort_by(|first, second| first.path.cmp(&second.path));
+    let bytes = items.iter().map(|item| item.bytes).sum();
+    Listing { files: items.len() as u64, bytes, items, unmatched: filter.unmatched, ..Listing::default() }
 }
 
 fn list_stored(archive: BlockingReader, prefix: &Path, mut filter: PathFilter) -> Result<Listing, Error> {

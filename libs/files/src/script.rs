@@ -15,6 +15,9 @@ pub(crate) const MAX_ARCHIVED_FILES: u64 = 1_000_000;
 pub(crate) enum Selection {
     /// The files that the patterns match.
     Matching,
+    /// The same files of a command that is running. The reply has an error if any of them is being written, and its
+    /// digest is one of their sizes and times.
+    Settled,
     /// The files that the job created or changed, except those that the patterns match.
     Changed,
 }
@@ -24,6 +27,8 @@ pub(crate) enum Selection {
 pub(crate) enum ReplyKind {
     /// Only their number and total size.
     Total,
+    /// A digest of their paths and contents too.
+    Digest,
     /// Their paths and sizes too.
     List,
     /// Their content too. The smallest files go first, until a limit is reached.
@@ -35,6 +40,7 @@ impl ReplyKind {
     const fn arguments(self) -> (&'static str, u64, u64) {
         match self {
             Self::Total => ("total", 0, 0),
+            Self::Digest => ("digest", 0, 0),
             Self::List => ("list", 0, MAX_LISTED_FILES),
             Self::Archive { max_bytes, max_files } => ("archive", max_bytes, max_files),
         }
@@ -52,6 +58,7 @@ impl FileScript {
     pub(crate) fn new(selection: Selection, reply: ReplyKind, start: &str, patterns: &[String]) -> Self {
         let selection = match selection {
             Selection::Matching => "matching",
+            Selection::Settled => "settled",
             Selection::Changed => "changed",
         };
         let (reply, max_bytes, max_files) = reply.arguments();
@@ -65,6 +72,16 @@ impl FileScript {
     /// Counts the files that the job created or changed.
     pub fn measure() -> Self {
         Self::new(Selection::Changed, ReplyKind::Total, ".", &[])
+    }
+
+    /// Computes a digest of the files that `patterns` match, without sending them.
+    pub fn digest(patterns: &[String]) -> Self {
+        Self::new(Selection::Matching, ReplyKind::Digest, ".", patterns)
+    }
+
+    /// Computes a digest of the sizes and times of the files that `patterns` match in `start`, while a command runs.
+    pub fn fingerprint(start: &str, patterns: &[String]) -> Self {
+        Self::new(Selection::Settled, ReplyKind::Total, start, patterns)
     }
 
     /// Lists the files at `paths`, or, if there are no paths, those that the job created or changed.

@@ -6,11 +6,12 @@ use std::{
 };
 
 use tolvo_archive::{Entry, EntryError, EntryKind, for_each_entry, read_report};
-use tolvo_model::{FileLocation, kept_files::WorkingFiles};
+use tolvo_model::{Digest, FileLocation, kept_files::WorkingFiles};
 
 use crate::{
     error::Error,
     script::{MARKER, MAX_LISTED_FILES},
+    stream::{ByteStream, read_blocking},
 };
 
 const MAX_LINE_BYTES: u64 = 8 << 10;
@@ -35,6 +36,8 @@ pub struct Listing {
     pub files: u64,
     /// The total size of the selected files.
     pub bytes: u64,
+    /// A digest of the selected files, if the script was asked for one.
+    pub digest: Option<Digest>,
     /// The paths or patterns that match no file.
     pub unmatched: Vec<String>,
     /// The error messages about files and directories that cannot be read.
@@ -44,6 +47,11 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// Reads a reply that has no archive.
+    pub async fn from_reply(reply: ByteStream) -> Result<Self, Error> {
+        read_blocking(reply, |mut reader| Self::read(&mut reader)).await
+    }
+
     /// Reads the lines that come before any archive.
     pub(crate) fn read(reply: &mut impl BufRead) -> Result<Self, Error> {
         while next_line(reply)? != MARKER {}
@@ -61,6 +69,7 @@ impl Listing {
                 "none" if listing.unmatched.len() < MAX_PROBLEMS => listing.unmatched.push(rest.to_owned()),
                 "error" if listing.errors.len() < MAX_PROBLEMS => listing.errors.push(rest.to_owned()),
                 "large" if listing.too_large.len() < MAX_PROBLEMS => listing.too_large.push(parse_file(rest)),
+                "digest" => listing.digest = rest.parse().ok(),
                 "total" => {
                     let (files, bytes) = rest.split_once(' ').unwrap_or_default();
                     listing.files = files.parse().unwrap_or(0);

@@ -5,7 +5,9 @@
 #   select_files MANIFEST MARKER SELECTION REPLY START MAX_BYTES MAX_FILES PATTERN...
 #
 # SELECTION is `matching`, for the files that the patterns match in the directory START, or `changed`, for the files
-# that the job created or changed and that no pattern matches there. REPLY is `total`, `list` or `archive`.
+# that the job created or changed and that no pattern matches there. `settled` is `matching` while the process
+# TOLVO_JOB_PROCESS runs, and gives an error if a file is being written.
+# REPLY is `total`, `digest`, `list` or `archive`.
 # The reply is the line MARKER, then these lines, then an empty line:
 #
 #   directory PATH      the current directory
@@ -13,6 +15,7 @@
 #   error TEXT          a file or directory cannot be read
 #   large SIZE PATH     a file that is left out; the smallest files go first, up to MAX_BYTES and MAX_FILES
 #   file SIZE PATH      a selected file, if REPLY is `list`
+#   digest DIGEST       a digest of the files' contents if REPLY is `digest`, or of their times if they are `settled`
 #   total FILES BYTES   the number and size of all selected files
 #
 # If REPLY is `archive`, tar archives follow. The last holds one file, named MARKER, with the errors that tar printed.
@@ -84,6 +87,40 @@ select_matching() {
     done | normalise_paths | sort -u
 }
 
+# describe_matching PATTERN...: prints the device, inode, size, time and path of each file that a pattern matches.
+describe_matching() {
+    select_matching "$@" | cut -d ' ' -f 2- | tr '\n' '\0' | xargs -0 -r stat -c '%d:%i %s %y %n'
+}
+
+# Succeeds if a process has one of the described files open for writing. A file that is open for appending is a log,
+# which may stay open for as long as the job runs.
+has_writer() {
+    find /proc/[0-9]*/fd -type l -perm -200 -exec stat -L -c '%d:%i %n' {} + | while IFS=' ' read -r file descriptor; do
+        grep -q "^$file " "$scratch/described" || continue
+        flags=$(sed -n 's/^flags:[^0-7]*//p' "${descriptor%/fd/*}/fdinfo/${descriptor##*/}")
+        [ $((${flags:-0} & 02000)) -ne 0 ] || echo "$descriptor"
+    done | grep -q .
+} 2>/dev/null
+
+# check_settled PATTERN...: prints an error if a file is being written, or has changed since it was described. A command
+# that has ended may have been killed while it wrote, so that is an error too.
+check_settled() {
+    if has_writer || [ "$(describe_matching "$@")" != "$(cat "$scratch/described")" ]; then
+        echo "the files are being written"
+    elif ! grep -qs . "/proc/$TOLVO_JOB_PROCESS/mountinfo"; then
+        echo "the command has ended"
+    fi
+}
+
+# The pause lets a job go on that has written one file of several.
+select_settled() {
+    describe_matching "$@" >"$scratch/described"
+    printf 'digest %s\n' "$(sha256sum <"$scratch/described" | cut -c 1-64)" >>"$scratch/header"
+    select_matching "$@"
+    sleep 0.2
+    check_settled "$@" >&2
+}
+
 # select_changed PATTERN...: prints `SIZE PATH` for each new or changed file that no pattern matches.
 select_changed() {
     {
@@ -115,6 +152,10 @@ else
 fi
 xargs -0 -r stat -c '%s (a file whose name has a newline)' <"$scratch/with_newlines" >>"$scratch/sorted" 2>/dev/null
 
+if [ "$reply" = digest ]; then
+    printf 'digest %s\n' "$(tolvo_digests <"$scratch/sorted" | sha256sum | cut -c 1-64)" >>"$scratch/header"
+fi
+
 # Print the listing, and write the paths that fit within the limits to the file `chosen`.
 printf '\n%s\ndirectory %s\n' "$marker" "$PWD"
 cat "$scratch/header"
@@ -137,4 +178,5 @@ case $? in
     0) : ;;
     *) cat "$scratch/tar_errors" && echo "tar did not finish cleanly" ;;
 esac >"$scratch/$marker"
+[ "$selection" != settled ] || check_settled "$@" >>"$scratch/$marker" 2>&1
 tar -cf - -C "$scratch" "$marker"

@@ -3,13 +3,13 @@
 //! Both adapters use a channel, so the blocking side ends as soon as the asynchronous side is dropped.
 
 use std::{
-    io::{self, BufRead, Read, Write},
+    io::{self, BufRead, BufWriter, Read, Write},
     time::Duration,
 };
 
 use bytes::{Buf, Bytes};
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 
 use crate::error::Error;
 
@@ -73,7 +73,7 @@ impl Read for BlockingReader {
 
 /// Returns a reader, and the future that feeds it from `source`. The future stops early if the reader is dropped.
 pub(crate) fn blocking_reader(
-    mut source: ByteStream,
+    mut source: impl Stream<Item = io::Result<Bytes>> + Unpin,
 ) -> (BlockingReader, impl Future<Output = Result<(), Error>>) {
     let (sender, chunks) = mpsc::channel(MAX_BUFFERED_CHUNKS);
     let feed = async move {
@@ -91,7 +91,7 @@ pub(crate) fn blocking_reader(
 /// Runs `read` on a blocking thread, with `source` as its input.
 /// If the stream fails, the stream's error is returned, because it is the cause of the reader's.
 pub(crate) async fn read_blocking<T: Send + 'static>(
-    source: ByteStream,
+    source: impl Stream<Item = io::Result<Bytes>> + Unpin,
     read: impl FnOnce(BlockingReader) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     let (reader, feed) = blocking_reader(source);
@@ -118,4 +118,54 @@ pub(crate) fn blocking_writer() -> (BlockingWriter, ByteStream) {
     let (sender, mut chunks) = mpsc::channel(MAX_BUFFERED_CHUNKS);
     let written = stream::poll_fn(move |context| chunks.poll_recv(context));
     (BlockingWriter(sender), written.map(Ok).boxed())
+}
+
+/// Runs `write` on a blocking thread once the stream is first read, and streams what it writes. The stream ends with an
+/// error if `write` fails.
+pub(crate) fn write_blocking(
+    write: impl FnOnce(&mut BufWriter<BlockingWriter>) -> Result<(), Error> + Send + 'static,
+) -> ByteStream {
+    let (writer, written) = blocking_writer();
+    let failure = async move {
+        let error =
+            run_blocking(move || write(&mut BufWriter::with_capacity(CHUNK_SIZE, writer))).await.err()?;
+        Some(Err(io::Error::other(error)))
+    };
+    stream::select(written, stream::once(failure).filter_map(std::future::ready)).boxed()
+}
+
+/// Reads a stream on a blocking thread that the runtime has started. Unlike [`BlockingReader`], it needs no other task.
+pub(crate) struct StreamReader {
+    source: ByteStream,
+    current: Bytes,
+}
+
+impl StreamReader {
+    pub(crate) fn new(source: ByteStream) -> Self {
+        Self { source: source.fuse().boxed(), current: Bytes::new() }
+    }
+}
+
+impl BufRead for StreamReader {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.current.is_empty() {
+            match Handle::current().block_on(next_chunk(&mut self.source)).map_err(io::Error::other)? {
+                Some(chunk) => self.current = chunk,
+                None => break,
+            }
+        }
+        Ok(&self.current)
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.current.advance(count);
+    }
+}
+
+impl Read for StreamReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
 }

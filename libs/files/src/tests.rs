@@ -24,7 +24,7 @@ fn directory_with(files: &[(&str, &str)]) -> TempDir {
 /// Opens a store that keeps at most 100 bytes of a task's files.
 fn file_store(data_dir: &TempDir) -> FileStore {
     let settings = Settings {
-        bundle_limit: ByteSize::from_mib(1),
+        bundle_limit: Some(ByteSize::from_mib(1)),
         outputs_limit: Some(ByteSize::from_bytes(100)),
         ..Settings::default()
     };

@@ -11,7 +11,7 @@ use crate::{
     parsed_job::ParsedJob,
     registry,
     retarget::{KnownCluster, Target, retarget},
-    script, spec, strict, text,
+    script, spec, strict, text, upload_key,
     yaml::{self, Document},
 };
 
@@ -56,6 +56,22 @@ impl Import<'_> {
         self.finish(parsed, site_rules)
     }
 
+    /// Returns the directory that the file names with `upload`. Any error in the file is reported when it is read.
+    pub fn upload_directory(&self) -> Option<String> {
+        let text = text::normalize(self.content);
+        let mut documents = starts_as_yaml(&text).then(|| yaml::parse(&text))?.ok()?;
+        upload_key::take(&mut documents).ok()?.map(|(directory, _)| directory)
+    }
+
+    /// Parses the documents of a YAML file, without their `upload`.
+    pub(crate) fn parse_documents<'t>(&self, text: &'t str) -> Result<Vec<Document<'t>>, Vec<FieldError>> {
+        let mut documents = yaml::parse(text).map_err(|error| vec![error])?;
+        match upload_key::take(&mut documents).map_err(|error| vec![error])? {
+            Some((_, line)) if self.overrides.bundle.is_none() => Err(vec![upload_key::not_uploaded(line)]),
+            _ => Ok(documents),
+        }
+    }
+
     /// Retargets the job, applies the overrides and validates the result.
     pub(crate) fn finish(
         &self,
@@ -84,7 +100,7 @@ impl Import<'_> {
             return Err(file_error(NOTHING_TO_RUN));
         }
         if starts_as_yaml(text) && !starts_with_command_group(text) {
-            return parse_yaml(text);
+            return read_yaml(&self.parse_documents(text)?);
         }
         self.parse_script(text)
     }
@@ -150,8 +166,7 @@ fn starts_with_command_group(text: &str) -> bool {
 }
 
 /// Reads either Kubernetes manifests or a single spec.
-fn parse_yaml(text: &str) -> Result<ParsedJob, Vec<FieldError>> {
-    let documents = yaml::parse(text).map_err(|error| vec![error])?;
+fn read_yaml(documents: &[Document]) -> Result<ParsedJob, Vec<FieldError>> {
     let trees: Vec<(Value, FieldLines)> = documents.iter().map(Document::to_tree).collect();
     if trees.iter().any(|(tree, _)| kubernetes::is_object(tree)) {
         if kubernetes::count_jobs(&trees) > 1 {
@@ -161,7 +176,7 @@ fn parse_yaml(text: &str) -> Result<ParsedJob, Vec<FieldError>> {
     }
 
     let is_job_list = trees.iter().any(|(tree, _)| spec::is_job_list(tree));
-    match &documents[..] {
+    match documents {
         [] => Err(file_error(NOTHING_TO_RUN)),
         [document] if is_job_list => Err(vec![spec::unexpected_workflow().at(document.line())]),
         [document] => spec::read_document(document),

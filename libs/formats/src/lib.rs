@@ -29,6 +29,7 @@ pub mod strict;
 #[cfg(test)]
 mod tests;
 mod text;
+mod upload_key;
 pub mod workflow;
 mod yaml;
 

@@ -136,6 +136,12 @@ fn expand_short_forms(tree: &mut Value, path: &str, errors: &mut Vec<FieldError>
         }
     }
 
+    for input in tree.get_mut("inputs").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some((source, path)) = input.as_str().and_then(|short_form| short_form.rsplit_once('=')) {
+            *input = json!({"from": source, "path": path});
+        }
+    }
+
     // The values of a matrix are text, but most parameter sweeps are written as numbers.
     let matrix = tree.get_mut("matrix").and_then(Value::as_object_mut).into_iter().flatten();
     for value in matrix.filter_map(|(_, values)| values.as_array_mut()).flatten() {

@@ -57,7 +57,7 @@ impl Import<'_> {
         let text = text::normalize(self.content);
         let shared_dependencies = std::mem::take(&mut self.overrides.after);
 
-        let documents = yaml::parse(&text).map_err(|error| vec![error])?;
+        let documents = self.parse_documents(&text)?;
         let trees: Vec<_> = documents.iter().map(Document::to_tree).collect();
         if trees.iter().any(|(tree, _)| kubernetes::is_object(tree)) {
             check_job_count(kubernetes::count_jobs(&trees).max(1))?;
@@ -129,7 +129,7 @@ fn check_job_count(count: usize) -> Result<(), Vec<FieldError>> {
 fn not_a_job_list() -> Vec<FieldError> {
     vec![FieldError::new(
         JOBS_KEY,
-        "a workflow is a list of jobs under this key, with no other key beside it",
+        "a workflow is a list of jobs under this key, with no other key beside it than `upload`",
     )]
 }
 
@@ -165,6 +165,36 @@ mod tests {
         ] {
             assert!(!import(text).is_workflow(), "{text}");
         }
+    }
+
+    #[test]
+    fn an_input_must_name_a_job_that_has_outputs() {
+        let text = "jobs:\n- {name: prepare, command: [x]}\n- {command: [y], inputs: ['job:prepare=a', 'job:prepar=b']}";
+        assert_eq!(
+            errors(text),
+            [
+                "line 3: jobs[1].inputs[0].from: the job `prepare` has no `outputs` to read",
+                "line 3: jobs[1].inputs[1].from: `prepar` is neither a job of this workflow nor a job's id; did you mean `prepare`?",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_file_that_names_its_upload_needs_a_bundle_for_all_its_jobs() {
+        for text in [
+            "upload: src\njobs: [{command: [x]}, {command: [y]}]",
+            "upload: src\n---\ncommand: [x]\n---\ncommand: [y]",
+        ] {
+            assert_eq!(import(text).upload_directory().as_deref(), Some("src"));
+            assert!(errors(text)[0].starts_with("line 1: upload: names a directory on your machine"));
+
+            let mut uploaded = import(text);
+            uploaded.overrides.bundle = Some("0".repeat(64).parse().unwrap());
+            let jobs = uploaded.read_workflow().unwrap();
+            assert_eq!(jobs.iter().filter(|job| job.spec.bundle.is_some()).count(), 2);
+        }
+        let conflicting = "upload: a\ncommand: [x]\n---\nupload: b\ncommand: [y]";
+        assert_eq!(errors(conflicting), ["line 4: upload: must be the same for all jobs of a file"]);
     }
 
     #[test]

@@ -112,6 +112,13 @@ impl Document<'_> {
         None
     }
 
+    /// Removes a key from the top of the document, and returns its value.
+    pub(crate) fn take(&mut self, key: &str) -> Option<Self> {
+        let Node::Map(entries) = &mut self.root.value else { return None };
+        let position = entries.iter().position(|(name, _)| name.value == key)?;
+        Some(Self { source: self.source, root: entries.remove(position).1 })
+    }
+
     /// The line on which the document begins.
     pub(crate) fn line(&self) -> u32 {
         self.root.referenced.line() as u32

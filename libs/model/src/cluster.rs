@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     access::SiteAccess,
     allow_list::AllowList,
+    locality::DataLocality,
     names::{ClusterName, PoolName, UnixUser},
     peer::LentCluster,
     pool::{Basis, NodeCapacity, Pool, RemainingQuota},
@@ -91,6 +92,9 @@ pub struct ClusterStatus {
     pub stale_at: Option<Timestamp>,
     /// Why the latest request for an inventory failed, if it did.
     pub outage: Option<String>,
+    /// The data sets that the cluster's accounts have, and how fast more can be copied there.
+    #[serde(default, skip_serializing_if = "DataLocality::is_empty")]
+    pub data: DataLocality,
     /// The cluster's drain, which is stored separately from the rest of the status.
     #[serde(skip)]
     pub drain: Option<Drain>,

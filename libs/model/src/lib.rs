@@ -7,7 +7,8 @@
 //! - Types that only the API has: [`wire`], [`verdict`], [`finding`] and the errors in [`validation`].
 //! - What is stored about a job: [`record`], which changes only through [`transition`], and the
 //!   [`steps`] that a record needs next.
-//! - What is known about a cluster: [`cluster`], [`pool`], [`access`], [`software`], [`peer`] and [`schedulers`].
+//! - What is known about a cluster: [`cluster`], [`pool`], [`access`], [`software`], [`locality`],
+//!   [`peer`] and [`schedulers`].
 //! - Who may do what: [`policy`] and [`identity`].
 //!
 //! A stored type must not implement `ToSchema`. API documents require that trait of all their fields, so the compiler
@@ -25,6 +26,7 @@ pub mod hardware;
 pub mod identity;
 pub mod kept_files;
 pub mod label_syntax;
+pub mod locality;
 pub mod names;
 pub mod observation;
 pub mod peer;
@@ -40,6 +42,7 @@ pub mod software;
 pub mod spec;
 pub mod status;
 pub mod steps;
+pub mod tasks_file;
 mod text;
 pub mod transition;
 pub mod units;
@@ -55,16 +58,16 @@ pub use identity::OnBehalfOf;
 pub use jiff::{Timestamp, civil::Date};
 pub use kept_files::FileLocation;
 pub use names::{
-    AttemptName, BundleId, ClusterName, GatewayId, IssuerName, JobId, PoolName, PortName, ProfileName,
-    ProjectName, SecretName, TokenName, UserId, VolumeName,
+    AttemptName, BundleId, ClusterName, DataSetName, DataVersion, Digest, GatewayId, IssuerName, JobId,
+    PoolName, PortName, ProfileName, ProjectName, SecretName, TokenName, UserId, VolumeName,
 };
 pub use policy::{Allowance, Period, Role};
 pub use pool::Basis;
 pub use schedulers::ClusterKind;
 pub use spec::{
-    ArraySpec, Condition, Dependency, DeviceClaim, HIDDEN, Indices, JobSpec, KubernetesOptions, Native,
-    Notify, ObjectData, Occasion, Operator, OptionValue, Options, Placement, Profile, Program, Resources,
-    Retry,
+    ArraySpec, BucketPath, Condition, Dependency, DeviceClaim, HIDDEN, Indices, Input, InputSource, JobSpec,
+    KubernetesOptions, Native, Notify, ObjectData, Occasion, Operator, OptionValue, Options, Placement,
+    Profile, Program, Resources, Retry,
 };
 pub use status::{Cause, Failure, State, WaitReason, Waiting, Warning, WarningCode};
 pub use transition::Resolution;

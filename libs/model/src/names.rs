@@ -70,6 +70,10 @@ fn is_dns_label(text: &str) -> bool {
     is_identifier(text, 40, "-") && !text.ends_with('-') && !text.contains(|c: char| c.is_ascii_uppercase())
 }
 
+fn is_hexadecimal(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
 fn variable_name(prefix: &str, label: &str) -> String {
     format!("{prefix}{}", label.to_ascii_uppercase().replace('-', "_"))
 }
@@ -135,9 +139,24 @@ name!(
     is_dns_label
 );
 name!(
-    /// The id of an uploaded directory: the SHA-256 digest of its archive.
+    /// The id of an uploaded directory, which is a SHA-256 digest of its content.
     BundleId, "a bundle's id", "the 64 hexadecimal digits that uploading gave",
-    |text| text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    |text| is_hexadecimal(text, 64)
+);
+name!(
+    /// A SHA-256 digest.
+    Digest, "a digest", "64 hexadecimal digits in lower case",
+    |text| is_hexadecimal(text, 64)
+);
+name!(
+    /// The name of a data set within its project.
+    DataSetName, "a data set's name", "up to 63 letters, digits and `-_.`",
+    |text| is_identifier(text, 63, "-_.")
+);
+name!(
+    /// A version of a data set, which is the beginning of a digest of its content.
+    DataVersion, "a data set's version", "the 16 hexadecimal digits that `tolvo data ls` shows",
+    |text| is_hexadecimal(text, 16)
 );
 name!(
     /// The unique id of a gateway, which all its replicas share. It is generated when the store is created.
@@ -161,6 +180,22 @@ const BASE32: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 /// Writes the lowest `digits` digits of `value`, padded with zeros.
 fn base32(value: u128, digits: usize) -> String {
     (0..digits).rev().map(|digit| char::from(BASE32[(value >> (5 * digit)) as usize % 32])).collect()
+}
+
+impl Digest {
+    pub fn of(bytes: [u8; 32]) -> Self {
+        Self(BundleId::of(bytes).0)
+    }
+
+    /// Returns the id of the upload whose tree has this digest.
+    pub fn to_bundle_id(&self) -> BundleId {
+        BundleId(self.0.clone())
+    }
+
+    /// Returns the version of a data set whose tree has this digest.
+    pub fn to_data_version(&self) -> DataVersion {
+        DataVersion(self.0.chars().take(16).collect())
+    }
 }
 
 impl UserId {

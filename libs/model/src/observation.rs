@@ -20,6 +20,8 @@ pub enum SubmitOutcome {
     NotTaken(SubmitError),
     /// The call failed for this reason, and the cluster may or may not have the attempt.
     Unknown(String),
+    /// The attempt has failed before it reached the scheduler, and no copy of it can start. It may have a log.
+    Failed(Failure),
 }
 
 /// Why a cluster has definitely not taken a job.

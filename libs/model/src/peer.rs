@@ -14,7 +14,7 @@ use crate::{
     names::{ClusterName, GatewayId, PoolName, UserId, VolumeName},
     schedulers::ClusterKind,
     software::Software,
-    spec::{JobSpec, KubernetesOptions, Native, Placement, Resources},
+    spec::{JobSpec, KubernetesOptions, Native, Placement, Resources, Retry},
 };
 
 /// What routing needs to know about one of a lender's clusters.
@@ -74,7 +74,9 @@ impl JobSpec {
             after: Vec::new(),
             priority: None,
             array: None,
-            retry: None,
+            // A checkpoint implies retries, which are the borrower's to make.
+            retry: (!self.checkpoint.is_empty()).then(|| Retry { max: Some(0), when: Vec::new() }),
+            outputs_to: None,
             notify: None,
             ..self.clone()
         }

@@ -16,6 +16,7 @@ mod all_tasks;
 mod assignment;
 mod attempt;
 mod charges;
+mod checkpoint;
 mod collected;
 mod summary;
 mod task;
@@ -29,6 +30,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     assignment::{Allocation, Assignment, WorkClaim},
     attempt::{Attempt, AttemptPhase, OngoingFailure, StopRequest, Withdrawal},
+    checkpoint::Checkpoint,
     collected::{Collected, SavedFiles},
     summary::{check_summary_size, script_bytes},
     task::{PoolRefusal, Task, TaskStage},
@@ -190,6 +192,9 @@ pub struct Progress {
     pub awaits: Vec<(JobId, Condition)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
+    /// Whether a task is retried only while its attempts change its checkpoint.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry_needs_progress: bool,
     /// The occasions for which the owner wants an email and has not had one.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unsent_mail: BTreeSet<Occasion>,

@@ -40,7 +40,7 @@ pub(crate) fn shorten(text: String, max_bytes: usize) -> String {
 }
 
 /// Shortens a message to the size that a record keeps.
-pub(crate) fn limit_message(message: impl Into<String>) -> String {
+pub fn limit_message(message: impl Into<String>) -> String {
     shorten(message.into(), MAX_MESSAGE_BYTES)
 }
 

@@ -4,7 +4,9 @@
 
 mod array;
 mod check;
+mod files;
 mod indices;
+mod inputs;
 mod job;
 mod layout;
 pub mod layout_options;
@@ -21,6 +23,7 @@ mod tasks;
 
 pub use array::ArraySpec;
 pub use indices::Indices;
+pub use inputs::{BucketPath, Input, InputSource, path_parts};
 pub use job::JobSpec;
 pub use layout::NodeCounts;
 pub use native::{DeviceClaim, KubernetesOptions, Native, ObjectData, Operator, OptionValue, Options};

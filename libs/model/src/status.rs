@@ -112,7 +112,7 @@ string_enum! {
         Requeued = "requeued",
         /// The job has a node and is being set up.
         Starting = "starting",
-        /// The job has a node, and its uploaded directory is being copied there.
+        /// The job's files are being copied to its cluster or its node, or its environment is being built.
         Staging = "staging",
         /// An operator has drained the job's cluster.
         ClusterDrained = "cluster_drained",

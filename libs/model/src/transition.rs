@@ -21,6 +21,7 @@ use std::slice;
 use jiff::Timestamp;
 
 pub use self::change::{Change, Decision, Fact, Resolution};
+use self::retry::RetryPolicy;
 use crate::{
     array::Array,
     names::AttemptName,
@@ -44,7 +45,8 @@ impl Progress {
             tasks: Tasks::default(),
             array,
             awaits: awaits.collect(),
-            retry: spec.retry.clone(),
+            retry: spec.effective_retry(),
+            retry_needs_progress: spec.retry.is_none() && !spec.checkpoint.is_empty(),
             unsent_mail: spec.notify.as_ref().map(Notify::occasions).unwrap_or_default(),
             updates: Vec::new(),
             kept_files: Vec::new(),
@@ -145,7 +147,11 @@ impl Progress {
     fn modify_task(&mut self, position: usize, now: Timestamp, modify: impl FnOnce(&mut Task)) -> bool {
         let mut task = self.tasks[position].clone();
         modify(&mut task);
-        task.advance_after_attempt(self.retry.as_ref(), now);
+        let needs_progress = self.retry_needs_progress;
+        task.advance_after_attempt(
+            self.retry.as_ref().map(|retry| RetryPolicy { retry, needs_progress }),
+            now,
+        );
 
         // An unchanged task stays shared with the earlier revision, so that the store does not write it.
         if task == self.tasks[position] {

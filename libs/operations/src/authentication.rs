@@ -71,7 +71,10 @@ impl Operations {
             groups: caller.identity.groups.clone(),
             is_operator: self.is_operator(caller),
             projects: memberships.collect(),
-            limits: Limits { bundle: self.files.bundle_limit(), outputs: self.files.outputs_limit() },
+            limits: Limits {
+                bundle: self.files.largest_possible_upload(),
+                outputs: self.files.outputs_limit(),
+            },
         }
     }
 

@@ -65,19 +65,21 @@ impl Scope {
         self.check_storage_quota().await
     }
 
-    /// Refuses a job whose bundle is missing. A plan skips this check, because it is made before the upload.
-    pub(crate) async fn check_bundle(&self, spec: &JobSpec) -> Result<(), Error> {
-        let Some(id) = &spec.bundle else { return Ok(()) };
-        match self.bundle(id.as_str()).await {
-            Ok(_) => Ok(()),
-            Err(Error::NotFound(message)) => {
-                Err(Error::invalid_spec("bundle", format_args!("{message}. Upload the directory again")))
-            }
-            Err(error) => Err(error),
+    /// Refuses a job that needs an upload which is missing. A plan skips this check, because it is made before the upload.
+    pub(crate) async fn check_bundles(&self, spec: &JobSpec) -> Result<(), Error> {
+        for id in spec.bundles() {
+            let field = if spec.bundle.as_ref() == Some(id) { "bundle" } else { "inputs" };
+            self.bundle(id.as_str()).await.map_err(|error| match error {
+                Error::NotFound(message) => {
+                    Error::invalid_spec(field, format_args!("{message}. Upload the directory again"))
+                }
+                other => other,
+            })?;
         }
+        Ok(())
     }
 
-    async fn require_shared_file_store(&self) -> Result<(), Error> {
+    pub(crate) async fn require_shared_file_store(&self) -> Result<(), Error> {
         if self.store().membership().await?.all_share_files() {
             return Ok(());
         }

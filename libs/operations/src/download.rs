@@ -4,17 +4,59 @@ use futures::{StreamExt, stream};
 use tolvo_files::{ArchiveId, ByteStream};
 use tolvo_model::record::Job;
 
-use crate::Scope;
+use crate::{Error, Scope};
 
 /// A `.tar.gz` archive on its way to a user.
 pub struct ArchiveDownload {
     pub file_name: String,
-    /// The size is known only for an archive that is sent exactly as it is stored.
-    pub size: Option<u64>,
+    /// This is `None` for an archive that is built while it is sent.
+    pub stored: Option<StoredPart>,
     pub bytes: ByteStream,
 }
 
+/// The part of a stored archive that is sent, which is all from `offset` on.
+pub struct StoredPart {
+    pub offset: u64,
+    /// The size of the whole archive.
+    pub size: u64,
+    /// This differs for any other archive of the same job and task.
+    pub version: String,
+}
+
+/// Asks for the rest of a download that was interrupted.
+#[derive(Clone)]
+pub struct ResumeAt {
+    pub offset: u64,
+    /// If this is given and the archive has another version now, all of the archive is sent.
+    pub version: Option<String>,
+}
+
 impl Scope {
+    /// Returns `None` if the archive was never stored, or is gone.
+    pub(crate) async fn download_stored(
+        &self,
+        job: &Job,
+        id: ArchiveId,
+        file_name: String,
+        resume: Option<ResumeAt>,
+    ) -> Result<Option<ArchiveDownload>, Error> {
+        let files = &self.operations.files;
+        let Some(size) = files.archive_size(&id).await? else { return Ok(None) };
+        let version = format!("{}-{size}", id.attempt);
+        let can_resume = |resume: &ResumeAt| {
+            resume.offset < size && resume.version.as_ref().is_none_or(|known| *known == version)
+        };
+        let offset = resume.filter(can_resume).map_or(0, |resume| resume.offset);
+
+        let Some(archive) = files.archive_from(&id, offset).await? else { return Ok(None) };
+        let bytes = self.track_download(job, archive.bytes, vec![id]);
+        Ok(Some(ArchiveDownload {
+            file_name,
+            stored: Some(StoredPart { offset, size: archive.size, version }),
+            bytes,
+        }))
+    }
+
     /// Marks `archives` as downloaded once the job's owner has been sent all of `bytes`. They are then
     /// no longer the only copy, and may expire. A download by anybody else marks nothing.
     pub(crate) fn track_download(

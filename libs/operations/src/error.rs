@@ -24,10 +24,9 @@ pub enum Error {
     /// `subject` names the user or the project whose limit was reached.
     #[error("{subject} may make {limit} requests a minute; try again in {} s", retry_after.as_secs())]
     RateLimited { subject: String, limit: NonZeroU32, retry_after: Duration },
-    #[error(
-        "job {job} has not ended and needs this upload; wait for it, or stop it with `tolvo cancel {job}`"
-    )]
-    UploadInUse { job: JobId },
+    /// `what` names the files, as in "this upload".
+    #[error("job {job} has not ended and needs {what}; wait for it, or stop it with `tolvo cancel {job}`")]
+    InUse { job: JobId, what: &'static str },
     #[error("{0}")]
     NameTaken(String),
     #[error("{0}")]

@@ -15,6 +15,7 @@ use tolvo_model::{
     ByteSize, FileLocation, Role,
     kept_files::FilesChange,
     record::{Attempt, Job},
+    spec::path_parts,
     transition::Change,
 };
 
@@ -49,21 +50,11 @@ impl Scope {
             }
             None => None,
         };
-        let Listing { directory, items, files, bytes, unmatched, errors, .. } = match cluster_listing {
+        let listing = match cluster_listing {
             Some(listing) => listing,
             None => download::list(self.stored_files(&target, query).await?.sources, &query.path).await?,
         };
-
-        Ok(FileList {
-            task: target.task,
-            attempt: target.attempt.map(|attempt| attempt.number),
-            directory,
-            files,
-            size: ByteSize::from_bytes(bytes),
-            items: items.into_iter().map(|file| FileEntry { path: file.path, bytes: file.bytes }).collect(),
-            unmatched,
-            errors,
-        })
+        Ok(file_list(target.task, target.attempt.map(|attempt| attempt.number), listing))
     }
 
     /// Returns an archive of the paths that the query names, or of the whole working directory.
@@ -85,7 +76,7 @@ impl Scope {
         let bytes = download::archive(stream::iter(sources).map(Ok), &query.path);
         Ok(ArchiveDownload {
             file_name: format!("{id}-{}-files.tar.gz", target.task),
-            size: None,
+            stored: None,
             bytes: self.track_download(&target.job, bytes, copied_archives),
         })
     }
@@ -97,6 +88,10 @@ impl Scope {
             return Err(Error::NotReady(format!(
                 "job {id} has not ended, so its files cannot be removed yet"
             )));
+        }
+        // The files of a pod are in the file store, together with its outputs.
+        if job.progress.kept_files.iter().any(|kept| kept.total.location == FileLocation::Gateway) {
+            self.require_unneeded(&job).await?;
         }
         self.apply_change("remove_files", &job, &Change::Files(FilesChange::RequestRemoval(None))).await?;
         self.load_job_view(&job.submission.key()).await
@@ -117,7 +112,6 @@ impl Scope {
 
     async fn load_target(&self, id: &str, query: &FilesQuery) -> Result<Target, Error> {
         let job = self.load_own_job(id, "read").await?;
-        check_paths(&query.path)?;
         let spec = &job.submission.spec;
         if !spec.has_files() {
             return Err(Error::NotFound(format!(
@@ -125,9 +119,7 @@ impl Scope {
                  what it wrote is where it ran"
             )));
         }
-        if spec.is_array() && query.task.is_none() {
-            return Err(Error::invalid("task", "is required, since each task of an array has its own files"));
-        }
+        check_selection(&job, query)?;
 
         let task = self.load_task(&job, query.task).await?;
         let attempt = select_attempt(&job, &task, query.attempt)?;
@@ -167,10 +159,14 @@ impl Scope {
                 FileLocation::Gateway => working.files > collected.files,
                 _ => working.files > 0,
             });
-        let archives = [
+        let mut archives = vec![
             (ArchiveKind::Outputs, start_directory(&target.job), had_outputs),
             (ArchiveKind::OtherFiles, PathBuf::new(), had_other_files),
         ];
+        // It is removed once a later attempt has saved a checkpoint.
+        if collected.checkpoint_is_separate {
+            archives.push((ArchiveKind::Checkpoint, start_directory(&target.job), false));
+        }
 
         let mut is_archive_missing = false;
         for (kind, prefix, is_expected) in archives {
@@ -220,12 +216,20 @@ fn unreachable(attempt: &Attempt) -> impl FnOnce(ClusterError) -> Error {
 
 /// Named outputs are relative to where the job starts, which may be a directory inside its upload.
 fn start_directory(job: &Job) -> PathBuf {
-    let spec = &job.submission.spec;
-    let workdir = spec.workdir.as_deref().filter(|_| spec.bundle.is_some()).unwrap_or_default();
-    Path::new(workdir).components().filter(|part| matches!(part, Component::Normal(_))).collect()
+    path_parts(&job.submission.spec.path_from_top(".")).into_iter().collect()
 }
 
-fn check_paths(paths: &[String]) -> Result<(), Error> {
+pub(crate) fn file_list(task: u32, attempt: Option<u32>, listing: Listing) -> FileList {
+    let Listing { directory, items, files, bytes, unmatched, errors, .. } = listing;
+    let items = items.into_iter().map(|file| FileEntry { path: file.path, bytes: file.bytes }).collect();
+    FileList { task, attempt, directory, files, size: ByteSize::from_bytes(bytes), items, unmatched, errors }
+}
+
+pub(crate) fn check_selection(job: &Job, query: &FilesQuery) -> Result<(), Error> {
+    if job.submission.spec.is_array() && query.task.is_none() {
+        return Err(Error::invalid("task", "is required, since each task of an array has its own files"));
+    }
+    let paths = &query.path;
     if paths.len() > MAX_PATHS {
         return Err(Error::invalid("path", format_args!("may be given at most {MAX_PATHS} times")));
     }

@@ -183,7 +183,7 @@ impl Peer {
 
 /// Refuses a spec that is more than one attempt, or whose secrets are not exactly those that were sent.
 fn check_loan(spec: &JobSpec, secrets: &BTreeMap<String, String>) -> Result<(), Error> {
-    if spec.is_array() || spec.retry.is_some() || !spec.after.is_empty() {
+    if spec.is_array() || spec.is_retried() || !spec.after.is_empty() {
         let rule = "is one attempt of one task, so it has no `array`, `matrix`, `after` or `retry`";
         return Err(Error::invalid_spec("spec", rule));
     }

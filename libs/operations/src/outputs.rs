@@ -16,7 +16,7 @@ use tolvo_model::{
 use tolvo_store::Topic;
 
 use crate::{
-    ArchiveDownload, Error, Scope,
+    ArchiveDownload, Error, ResumeAt, Scope,
     long_poll::{wait_deadline, wait_for_change},
     tasks::select_attempt,
 };
@@ -37,36 +37,33 @@ impl Scope {
 
     /// Returns the archive of one task's outputs. For an array with no `task` in the query, the
     /// archive has a directory for each task.
-    pub async fn download_outputs(&self, id: &str, query: &OutputsQuery) -> Result<ArchiveDownload, Error> {
+    pub async fn download_outputs(
+        &self,
+        id: &str,
+        query: &OutputsQuery,
+        resume: Option<ResumeAt>,
+    ) -> Result<ArchiveDownload, Error> {
         let key = self.job_key(id)?;
         let job = self.load_job(&key).await?;
         if job.submission.spec.is_array() && query.task.is_none() {
             return self.download_array_outputs(id, query).await;
         }
 
-        let outputs = self.outputs(id, query).await?;
-        let attempt = match outputs {
-            Outputs { complete: false, .. } => return Err(not_collected_yet(id)),
-            Outputs { files: 1.., attempt: Some(attempt), .. } => attempt,
-            _ => return Err(no_output(id)),
-        };
+        let archive = self.outputs_archive(&job, query).await?;
+        let file_name = format!("{id}-{}.tar.gz", archive.task);
+        self.download_stored(&job, archive, file_name, resume).await?.ok_or_else(|| outputs_expired(&job))
+    }
 
-        let archive_id = ArchiveId { job: key, task: outputs.task, attempt, kind: ArchiveKind::Outputs };
-        let Some(archive) = self.operations.files.archive(&archive_id).await? else {
-            let advice = if job.progress.has_files_in_a_cluster() {
-                format!(". Its owner can fetch the originals with `tolvo download {id} PATH`")
-            } else {
-                ", and they are in no backup".to_owned()
-            };
-            return Err(Error::NotFound(format!(
-                "the collected outputs of job {id} have expired, or were removed{advice}"
-            )));
-        };
-        Ok(ArchiveDownload {
-            file_name: format!("{id}-{}.tar.gz", outputs.task),
-            size: Some(archive.size),
-            bytes: self.track_download(&job, archive.bytes, vec![archive_id]),
-        })
+    /// Names the archive of one task's outputs. Fails if they are not collected yet, or there are none.
+    pub(crate) async fn outputs_archive(&self, job: &Job, query: &OutputsQuery) -> Result<ArchiveId, Error> {
+        let id = job.submission.id.as_str();
+        match self.outputs(id, query).await? {
+            Outputs { complete: false, .. } => Err(not_collected_yet(id)),
+            Outputs { files: 1.., attempt: Some(attempt), task, .. } => {
+                Ok(ArchiveId { job: job.submission.key(), task, attempt, kind: ArchiveKind::Outputs })
+            }
+            _ => Err(no_output(id)),
+        }
     }
 
     async fn download_array_outputs(&self, id: &str, query: &OutputsQuery) -> Result<ArchiveDownload, Error> {
@@ -105,7 +102,7 @@ impl Scope {
             .then(move |(archive_id, collected)| task_sources(files.clone(), archive_id, collected))
             .flat_map(stream::iter);
         let bytes = self.track_download(&job, download::archive(sources, &[]), stored_archives);
-        Ok(ArchiveDownload { file_name: format!("{id}.tar.gz"), size: None, bytes })
+        Ok(ArchiveDownload { file_name: format!("{id}.tar.gz"), stored: None, bytes })
     }
 
     async fn describe_outputs(&self, key: &JobKey, query: &OutputsQuery) -> Result<Outputs, Error> {
@@ -176,6 +173,16 @@ fn require_named_outputs(job: &Job) -> Result<(), Error> {
         )));
     }
     Ok(())
+}
+
+pub(crate) fn outputs_expired(job: &Job) -> Error {
+    let id = &job.submission.id;
+    let advice = if job.progress.has_files_in_a_cluster() {
+        format!(". Its owner can fetch the originals with `tolvo download {id} PATH`")
+    } else {
+        ", and they are in no backup".to_owned()
+    };
+    Error::NotFound(format!("the collected outputs of job {id} have expired, or were removed{advice}"))
 }
 
 fn not_collected_yet(id: &str) -> Error {

@@ -11,6 +11,7 @@ pub enum Permission {
     PlanJob,
     ImportJob,
     UploadBundle,
+    UseDataSets,
     SetSecret,
     CreateToken,
 }
@@ -26,6 +27,10 @@ impl Scope {
             Permission::PlanJob => self.require_role(Role::Member, "plan a job"),
             Permission::ImportJob => self.require_role(Role::Member, "import a job file"),
             Permission::UploadBundle => self.require_role(Role::Member, "upload a directory"),
+            Permission::UseDataSets if self.peer_user().is_some() => Err(Error::Forbidden(
+                "a peer may not use the project's data sets; it sends files with each job".to_owned(),
+            )),
+            Permission::UseDataSets => self.require_role(Role::Member, "use data sets"),
             Permission::SetSecret => self.require_secret_access("set a secret"),
             Permission::CreateToken => self.authorize_create_token(),
         }

@@ -36,7 +36,8 @@ impl Scope {
         Ok(plans)
     }
 
-    async fn plan_job(&self, job: Imported, sibling_names: &[Option<String>]) -> Result<Plan, Error> {
+    async fn plan_job(&self, mut job: Imported, sibling_names: &[Option<String>]) -> Result<Plan, Error> {
+        self.resolve_inputs(&mut job, sibling_names).await?;
         self.check_dependencies(&job, sibling_names).await?;
         self.check_secrets(&job).await?;
         let Admission { statuses, warnings, refusal, .. } = self.admit(&job).await?;

@@ -71,6 +71,9 @@ fn hide_values(spec: &mut JobSpec, has_env: bool) {
         env,
         matrix,
         native,
+        requirements,
+        conda_file,
+        setup,
         name: _,
         profile: _,
         image: _,
@@ -80,7 +83,11 @@ fn hide_values(spec: &mut JobSpec, has_env: bool) {
         workdir: _,
         secrets: _,
         volumes: _,
+        inputs: _,
+        checkpoint: _,
+        resume: _,
         outputs: _,
+        outputs_to: _,
         ports: _,
         notify: _,
         labels: _,
@@ -96,7 +103,8 @@ fn hide_values(spec: &mut JobSpec, has_env: bool) {
     let visible_words = if is_program_visible { 1 } else { 0 };
     hide_from(command, visible_words);
     hide_from(args, 0);
-    script.iter_mut().chain(env.values_mut()).chain(matrix.values_mut().flatten()).for_each(hide);
+    let texts = [script, requirements, conda_file, setup].into_iter().flatten();
+    texts.chain(env.values_mut()).chain(matrix.values_mut().flatten()).for_each(hide);
     native.hide_contents();
 }
 

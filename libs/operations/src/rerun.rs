@@ -1,7 +1,7 @@
 //! Submitting a copy of an existing job, or of some of its tasks.
 
 use tolvo_api::{RerunRequest, RerunTasks};
-use tolvo_model::{Indices, JobSpec, State, record::Job};
+use tolvo_model::{Indices, InputSource, JobSpec, State, record::Job};
 
 use crate::{Error, IdempotencyKey, JobRequest, Permission, Scope, Submitted, submit::SubmitKind};
 
@@ -50,7 +50,10 @@ impl Scope {
         // The values of a manifest's Secret are never read back, so validation refuses a copy that needs them.
         spec.native.hide_secrets();
         if request.no_after {
-            spec.after.clear();
+            spec.after.retain(|dependency| job.submission.spec.reads_outputs_of(&dependency.job));
+        }
+        if request.resume {
+            spec.resume = Some(InputSource::Job(job.submission.id.to_string()));
         }
 
         let keeps_indices = lists_indices(&spec) && !overrides_indices;

@@ -107,7 +107,12 @@ impl Scope {
     }
 
     pub(crate) fn router<'a>(&'a self, ledger: &'a Ledger) -> Result<Router<'a>, Error> {
-        Ok(Router { project: self.project()?, clusters: &self.operations.policy.clusters, ledger })
+        Ok(Router {
+            project_name: &self.project_name,
+            project: self.project()?,
+            clusters: &self.operations.policy.clusters,
+            ledger,
+        })
     }
 
     /// Computes what is free, with the placed tasks of every project counted. The leading task of

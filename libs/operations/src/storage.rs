@@ -10,7 +10,7 @@ use tolvo_api::{
 use tolvo_files::{HOW_TO_FREE_STORAGE, Retention, StoredArchive};
 use tolvo_model::{
     BundleId, ByteSize, FileLocation, JobId, Role, Timestamp, kept_files::FilesChange, names::JobKey,
-    transition::Change,
+    record::Job, transition::Change,
 };
 use tolvo_storage_quota::ProjectStorage;
 
@@ -64,8 +64,8 @@ impl Scope {
         if owner.as_ref() != Some(self.user()) {
             self.require_role(Role::Admin, "remove an upload that is not known to be your own")?;
         }
-        if let Some(job) = self.store().needed_uploads(&self.project_name).await?.remove(&id) {
-            return Err(Error::UploadInUse { job });
+        if let Some(job) = self.store().needed_files(&self.project_name).await?.uploads.remove(&id) {
+            return Err(Error::InUse { job, what: "this upload" });
         }
 
         self.remove_bundles(std::slice::from_ref(&id)).await?;
@@ -81,11 +81,16 @@ impl Scope {
         }
 
         let mut bundles = self.bundles_with_owners().await?;
-        let needed = self.store().needed_uploads(&self.project_name).await?;
+        let needed = self.store().needed_files(&self.project_name).await?.uploads;
         bundles.retain(|bundle| query.all_users || bundle.user.as_ref() == Some(self.user()));
         bundles.retain(|bundle| !needed.contains_key(&bundle.id));
 
         let ids: Vec<BundleId> = bundles.iter().map(|bundle| bundle.id.clone()).collect();
+        // Drafts hold what interrupted transfers have sent.
+        self.operations
+            .files
+            .remove_drafts(&self.project_name, Some(self.user()).filter(|_| !query.all_users))
+            .await?;
         self.remove_bundles(&ids).await?;
         self.audit_removal("remove_unused_bundles", "").await;
         let size = bundles.iter().map(|bundle| bundle.size.bytes()).sum();
@@ -123,6 +128,8 @@ impl Scope {
             )));
         }
 
+        self.require_unneeded(&job).await?;
+
         let key = job.submission.key();
         let removal = self.operations.files.remove_job_archives(&key).await;
         // A removal that has failed may still have removed something.
@@ -137,6 +144,14 @@ impl Scope {
         }
         self.audit_removal("remove_outputs", id).await;
         Ok(Removed { archives: sizes.len() as u64, size: ByteSize::from_bytes(sizes.iter().sum()) })
+    }
+
+    /// Refuses if an unfinished job reads the stored outputs or the checkpoint of `job`.
+    pub(crate) async fn require_unneeded(&self, job: &Job) -> Result<(), Error> {
+        match self.store().needed_files(&self.project_name).await?.jobs.remove(&job.submission.id) {
+            Some(reader) => Err(Error::InUse { job: reader, what: "these files" }),
+            None => Ok(()),
+        }
     }
 
     /// Refuses a job that may store files while the project is over its quota. The files of pods are stored even
@@ -178,7 +193,7 @@ impl Scope {
             self.operations.files.bundle(&self.project_name, id).remove().await?;
             self.store().forget_uploads(&self.project_name, std::slice::from_ref(id)).await?;
         }
-        Ok(())
+        Ok(self.storage().remove_unused_blobs().await?)
     }
 
     async fn describe_stored_outputs(
@@ -204,7 +219,7 @@ impl Scope {
         Ok(items.collect())
     }
 
-    async fn audit_removal(&self, action: &str, target: &str) {
+    pub(crate) async fn audit_removal(&self, action: &str, target: &str) {
         self.operations.write_audit(Some(&self.project_name), self.caller.audit_entry(action, target)).await;
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use tolvo_api::JobPage;
 use tolvo_formats::Imported;
 use tolvo_model::{
-    JobId, JobSpec, Timestamp,
+    InputSource, JobId, JobSpec, Timestamp,
     identity::Person,
     record::{Job, Progress, Submission},
 };
@@ -131,14 +131,14 @@ impl Scope {
     pub(crate) async fn accept(
         &self,
         kind: SubmitKind<'_>,
-        requested: Vec<Imported>,
+        mut requested: Vec<Imported>,
         idempotency: Option<Idempotency>,
     ) -> Result<SubmittedJobs, Error> {
         let sibling_names: Vec<Option<String>> = match kind {
             SubmitKind::Workflow => requested.iter().map(|job| job.spec.name.clone()).collect(),
             SubmitKind::Job | SubmitKind::Loan { .. } => Vec::new(),
         };
-        let admissions = match self.admit_all(kind, &requested, &sibling_names).await {
+        let admissions = match self.admit_all(kind, &mut requested, &sibling_names).await {
             Ok(admissions) => admissions,
             // A repeated request gets its jobs even if the hardware has gone since the first try.
             Err(refusal) => {
@@ -185,11 +185,11 @@ impl Scope {
     async fn admit_all(
         &self,
         kind: SubmitKind<'_>,
-        requested: &[Imported],
+        requested: &mut [Imported],
         sibling_names: &[Option<String>],
     ) -> Result<Vec<Admitted>, Error> {
         let mut admissions = Vec::new();
-        for (position, job) in requested.iter().enumerate() {
+        for (position, job) in requested.iter_mut().enumerate() {
             match self.admit_or_refuse(job, sibling_names).await {
                 Ok(admitted) => admissions.push(admitted),
                 Err(error) if kind == SubmitKind::Workflow => {
@@ -203,13 +203,14 @@ impl Scope {
 
     async fn admit_or_refuse(
         &self,
-        job: &Imported,
+        job: &mut Imported,
         sibling_names: &[Option<String>],
     ) -> Result<Admitted, Error> {
+        self.resolve_inputs(job, sibling_names).await?;
         self.check_dependencies(job, sibling_names).await?;
         self.check_secrets(job).await?;
         self.check_file_store(&job.spec).await?;
-        self.check_bundle(&job.spec).await?;
+        self.check_bundles(&job.spec).await?;
 
         let admission = self.admit(job).await?;
         if let Some(refusal) = admission.refusal {
@@ -277,12 +278,15 @@ fn new_job_ids(created_at: Timestamp, count: usize) -> Vec<JobId> {
     times.map(|time| JobId::new(time, rand::random())).collect()
 }
 
-/// Makes each dependency that names another job of the workflow refer to that job's id.
+/// Makes each dependency and input that names another job of the workflow refer to that job's id.
 fn replace_sibling_names(spec: &mut JobSpec, sibling_names: &[Option<String>], ids: &[JobId]) {
-    for dependency in &mut spec.after {
-        let mut siblings = sibling_names.iter().zip(ids);
-        if let Some((_, id)) = siblings.find(|(name, _)| name.as_ref() == Some(&dependency.job)) {
-            dependency.job = id.to_string();
+    let sources = spec.inputs.iter_mut().filter_map(|input| match &mut input.from {
+        InputSource::Job(job) => Some(job),
+        _ => None,
+    });
+    for job in spec.after.iter_mut().map(|dependency| &mut dependency.job).chain(sources) {
+        if let Some((_, id)) = sibling_names.iter().zip(ids).find(|(name, _)| name.as_ref() == Some(job)) {
+            *job = id.to_string();
         }
     }
 }

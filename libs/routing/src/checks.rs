@@ -98,6 +98,7 @@ pub(crate) fn evaluate<'a>(
         pull_secrets: target.grant.pull_secrets.clone(),
         volumes: volumes.collect(),
         has_files: spec.has_files(),
+        has_checkpoint: !spec.checkpoint.is_empty(),
         cpus_per_task,
         ranks: spec.ranks(),
         granted,

@@ -141,7 +141,13 @@ pub(crate) fn destination<'f>(
         is_within_quota && is_within_window && !(has_left_pool && is_load_hidden)
     };
     if task.waiting()?.reason != WaitReason::CannotStart {
-        let choice = ranking::best(alternatives(task, fits, ledger).filter(is_worth_trying), ledger)?;
+        // A job that has waited for long will probably wait for long, so only then is a long copy worth its time.
+        let time_waited = ledger.now.duration_since(task.live_attempt()?.created_at).unsigned_abs();
+        let is_worth_copying = |fit: &&Fit| fit.copy_time(ledger) <= time_waited;
+        let choice = ranking::best(
+            alternatives(task, fits, ledger).filter(is_worth_trying).filter(is_worth_copying),
+            ledger,
+        )?;
         return Some(choice.fit);
     }
 

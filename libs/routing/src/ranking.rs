@@ -2,13 +2,18 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use tolvo_model::{ByteSize, Candidate, JobSpec, Reason, Timespan, Verdict, record::Assignment};
+use tolvo_model::{
+    ByteSize, Candidate, InputSource, JobSpec, ProjectName, Reason, Timespan, Verdict, record::Assignment,
+};
 
 use crate::{
     estimate::{Delay, StartEstimate},
     evaluation::{Evaluation, TargetPool},
     ledger::Ledger,
 };
+
+/// A copy that takes this long counts as a delay, so the job may wait for a busy pool that has its data instead.
+const MIN_DELAYING_COPY_TIME: Duration = Duration::from_secs(60);
 
 /// A pool that can run a job, with the facts about it that do not change while the job waits.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,10 +25,19 @@ pub struct Fit {
     device_size: Option<DeviceSize>,
     cluster_weight: u32,
     is_default_pool: bool,
+    /// The job's data sets, which must be copied to the cluster unless it has them.
+    data_sets: Vec<DataSet>,
     /// The cluster's `hold_limit`.
     pub(crate) hold_limit: Timespan,
     /// The cluster's `array_window`.
     pub(crate) array_window: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct DataSet {
+    project: ProjectName,
+    source: InputSource,
+    size: ByteSize,
 }
 
 /// How well a pool suits a job that needs no accelerator. Smaller is better, and earlier fields count more.
@@ -58,7 +72,9 @@ pub(crate) struct Rank {
     is_borrowed: bool,
     /// The smallest device that fits is best, so that larger ones stay free for the jobs that need them.
     device_size: Option<DeviceSize>,
+    /// The time until the start, including the time to copy the job's data sets.
     wait: Option<Duration>,
+    copy_time: Duration,
     cluster_weight: Reverse<u32>,
     /// Preferring the cluster with fewer of Tolvo's tasks spreads a burst of jobs over equal clusters.
     tasks_in_cluster: u32,
@@ -81,7 +97,11 @@ impl LocalPreference {
         }
         let local_fits = fits.filter(|fit| !fit.is_borrowed());
         match lowest_ranked(local_fits, ledger, Self::RankTogether) {
-            Some(best_local) if best_local.estimate.starts_now() => Self::StayLocal,
+            Some(Choice { fit, estimate })
+                if estimate.starts_now() && fit.copy_time(ledger) < MIN_DELAYING_COPY_TIME =>
+            {
+                Self::StayLocal
+            }
             _ => Self::RankTogether,
         }
     }
@@ -95,7 +115,7 @@ pub(crate) struct Choice<'f> {
 
 impl Fit {
     /// Returns `None` if the job does not fit the evaluated pool.
-    pub(crate) fn of(spec: &JobSpec, evaluation: &Evaluation) -> Option<Self> {
+    pub(crate) fn of(project: &ProjectName, spec: &JobSpec, evaluation: &Evaluation) -> Option<Self> {
         let assignment = evaluation.outcome.as_ref().ok()?.clone();
         let TargetPool { policy, pool, .. } = evaluation.target;
         let device = pool.accelerator.as_ref().map(|accelerator| &accelerator.device);
@@ -112,7 +132,11 @@ impl Fit {
             memory: device.memory.unwrap_or(ByteSize::from_bytes(u64::MAX)),
             sevenths: device.sevenths(),
         });
+        let data_sets = spec.inputs.iter().filter_map(|input| {
+            Some(DataSet { project: project.clone(), source: input.from.clone(), size: input.size? })
+        });
         Some(Self {
+            data_sets: data_sets.collect(),
             assignment,
             suitability,
             device_size,
@@ -123,8 +147,8 @@ impl Fit {
         })
     }
 
-    pub(crate) fn all_of(spec: &JobSpec, evaluations: &[Evaluation]) -> Vec<Self> {
-        evaluations.iter().filter_map(|evaluation| Self::of(spec, evaluation)).collect()
+    pub(crate) fn all_of(project: &ProjectName, spec: &JobSpec, evaluations: &[Evaluation]) -> Vec<Self> {
+        evaluations.iter().filter_map(|evaluation| Self::of(project, spec, evaluation)).collect()
     }
 
     pub(crate) fn rank(
@@ -133,7 +157,8 @@ impl Fit {
         ledger: &Ledger,
         preference: LocalPreference,
     ) -> Rank {
-        let is_delayed = !estimate.starts_now();
+        let copy_time = self.copy_time(ledger);
+        let is_delayed = !estimate.starts_now() || copy_time >= MIN_DELAYING_COPY_TIME;
         Rank {
             loses_to_local_pool: preference == LocalPreference::StayLocal
                 && (self.is_borrowed() || is_delayed),
@@ -143,11 +168,20 @@ impl Fit {
             is_delayed,
             is_borrowed: self.is_borrowed(),
             device_size: self.device_size,
-            wait: estimate.wait,
+            wait: estimate.wait.map(|wait| wait.saturating_add(copy_time)),
+            copy_time,
             cluster_weight: Reverse(self.cluster_weight),
             tasks_in_cluster: ledger.tasks_in(&self.assignment.cluster),
             is_default_pool: Reverse(self.is_default_pool),
         }
+    }
+
+    /// Returns how long it would take to copy those of the job's data sets that its account does not have.
+    pub(crate) fn copy_time(&self, ledger: &Ledger) -> Duration {
+        let Assignment { cluster, access, .. } = &self.assignment;
+        let Some(status) = ledger.statuses.get(cluster) else { return Duration::ZERO };
+        let time_for = |data: &DataSet| status.data.copy_time(&data.project, access, &data.source, data.size);
+        self.data_sets.iter().map(time_for).fold(Duration::ZERO, Duration::saturating_add)
     }
 
     pub(crate) fn has_accelerators(&self) -> bool {

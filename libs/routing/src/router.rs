@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tolvo_model::{
-    Candidate, ClusterKind, ClusterName, FieldError, JobSpec, Warning,
+    Candidate, ClusterKind, ClusterName, FieldError, JobSpec, ProjectName, Warning,
     cluster::ClusterPolicy,
     identity::Person,
     policy::Project,
@@ -26,6 +26,7 @@ use crate::{
 /// Routes the jobs of one project.
 #[derive(Clone, Copy)]
 pub struct Router<'a> {
+    pub project_name: &'a ProjectName,
     pub project: &'a Project,
     /// The policy of every configured cluster, whether or not the project is granted it.
     pub clusters: &'a BTreeMap<ClusterName, ClusterPolicy>,
@@ -155,7 +156,7 @@ impl<'a> Router<'a> {
         let mut evaluations = self.evaluate(spec, script_bytes, user, pin);
         let site = pin.choose_site(spec, self.project, &mut evaluations).map_err(NoFit::Never)?;
 
-        let mut fits = Fit::all_of(spec, &evaluations);
+        let mut fits = Fit::all_of(self.project_name, spec, &evaluations);
         if fits.is_empty() {
             return Err(self.explain_no_fit(spec, evaluations, pin));
         }
@@ -198,11 +199,11 @@ impl<'a> Router<'a> {
 
     /// Sorts the pools that fit by their rank, and puts all the others after them.
     fn sort_best_first(&self, spec: &JobSpec, evaluations: &mut [Evaluation]) {
-        let fits = Fit::all_of(spec, evaluations);
+        let fits = Fit::all_of(self.project_name, spec, evaluations);
         let preference = LocalPreference::among(fits.iter(), self.ledger);
 
         evaluations.sort_by_cached_key(|evaluation| {
-            let rank = Fit::of(spec, evaluation).map(|fit| {
+            let rank = Fit::of(self.project_name, spec, evaluation).map(|fit| {
                 let estimate = self.ledger.estimate_start(&fit.assignment);
                 fit.rank(&estimate, self.ledger, preference)
             });

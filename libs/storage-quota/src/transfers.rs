@@ -35,6 +35,45 @@ impl ProjectStorage {
         Ok((id, size))
     }
 
+    /// Stores a batch of blobs if those that the project lacks fit in its quota.
+    pub async fn put_blobs(&self, packed: impl Stream<Item = io::Result<Bytes>>) -> Result<(), Error> {
+        let blobs = self.files.receive_blobs(&self.project, packed).await?;
+        let size = blobs.size_on_disk();
+        if size > 0 {
+            let reservation = self.reserve_for_upload(size).await?;
+            self.files.put_blobs(blobs).await?;
+            reservation.finish(size).await;
+        }
+        Ok(())
+    }
+
+    /// Fails if an upload of `bytes` more would not fit in the quota at present.
+    pub async fn check_room(&self, bytes: u64) -> Result<(), Error> {
+        self.reserve_for_upload(bytes).await?.finish(0).await;
+        Ok(())
+    }
+
+    /// Frees the space of the uploads and data sets that have been removed.
+    pub async fn remove_unused_blobs(&self) -> Result<(), Error> {
+        let result = self.files.remove_unused_blobs(&self.project).await;
+        // A removal that has failed may still have removed something.
+        if !matches!(result, Ok(false)) {
+            self.store.invalidate_storage_count(&self.project).await?;
+        }
+        Ok(result.map(drop)?)
+    }
+
+    async fn reserve_for_upload(&self, bytes: u64) -> Result<Reservation, Error> {
+        let reservation = Reservation::new(self, StorageKind::Uploads);
+        match reservation.reserve_all(bytes).await {
+            Ok(()) => Ok(reservation),
+            Err(error) => {
+                reservation.finish(0).await;
+                Err(error)
+            }
+        }
+    }
+
     /// Starts an empty reservation for the files of an attempt.
     pub fn begin_collection(&self) -> Reservation {
         Reservation::new(self, StorageKind::Outputs)

@@ -1,10 +1,8 @@
-//! Who owns each upload, and which uploads are still needed. The uploads themselves are in the file store.
+//! Who owns each upload. The uploads themselves are in the file store.
 
-use std::collections::BTreeMap;
+use tolvo_model::{BundleId, ProjectName, UserId};
 
-use tolvo_model::{BundleId, JobId, ProjectName, State, UserId, names::JobKey};
-
-use crate::{Error, READ_AT_ONCE, Store, indexes::Index, keys, writes::WriteBatch};
+use crate::{Error, READ_AT_ONCE, Store, keys, writes::WriteBatch};
 
 impl Store {
     /// Makes `user` the owner of an upload, unless it already has one.
@@ -49,26 +47,5 @@ impl Store {
             writes.commit(self).await?;
         }
         if uploads.is_empty() { Ok(()) } else { self.invalidate_storage_count(project).await }
-    }
-
-    /// Returns each upload that an unfinished job needs, with the id of one such job.
-    pub async fn needed_uploads(&self, project: &ProjectName) -> Result<BTreeMap<BundleId, JobId>, Error> {
-        // One command reads all the indexes, so that a job which changes its state meanwhile is not missed.
-        let unfinished = State::ALL.into_iter().filter(|state| !state.is_final());
-        let indexes: Vec<String> = unfinished.map(|state| Index::State(state).key(project)).collect();
-        let ids: Vec<String> =
-            redis::cmd("ZUNION").arg(indexes.len()).arg(&indexes).query_async(&mut self.redis()).await?;
-
-        let mut needed = BTreeMap::new();
-        for batch in ids.chunks(READ_AT_ONCE) {
-            let mut keys = Vec::new();
-            for id in batch {
-                keys.push(JobKey { project: project.clone(), id: id.parse()? });
-            }
-            for job in self.job_summaries(&keys).await? {
-                needed.extend(job.submission.spec.bundle.map(|bundle| (bundle, job.submission.id)));
-            }
-        }
-        Ok(needed)
     }
 }

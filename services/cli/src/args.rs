@@ -8,6 +8,7 @@ mod accounts;
 mod add_cluster;
 mod admin;
 mod common;
+mod data;
 mod files;
 mod forward;
 mod job_flags;
@@ -30,6 +31,7 @@ pub(crate) use self::{
     accounts::{AuditArgs, LoginArgs, SwitchArgs, TokenCommand, UsageArgs},
     admin::{AdminCommand, ResolveArgs},
     common::{ClientArgs, JobArgs},
+    data::{DataCommand, DataSetSelector, GetDataArgs},
     files::{CleanArgs, DownloadArgs},
     forward::{ForwardArgs, NotebookArgs},
     jobs::{
@@ -105,6 +107,12 @@ pub(crate) enum Command {
     /// List the files that finished jobs have left, and remove them
     #[command(after_help = "Examples:\n  tolvo clean \"$job\"\n  tolvo clean --older-than 30d --dry-run")]
     Clean(CleanArgs),
+    /// Store, list, download and remove data sets, which jobs read with --input
+    #[command(
+        subcommand,
+        after_help = "Example:\n  tolvo data put mnist ./mnist\n  tolvo run --input data:mnist=data -- ls data/"
+    )]
+    Data(DataCommand),
     /// List and remove the uploads and outputs that count against the project's storage quota
     #[command(subcommand, after_help = "Examples:\n  tolvo storage ls\n  tolvo storage rm --unused-uploads")]
     Storage(StorageCommand),

@@ -6,6 +6,7 @@ mod cancel;
 mod clean;
 mod clusters;
 mod convert;
+mod data;
 mod download;
 mod forward;
 mod generate;
@@ -53,6 +54,7 @@ pub(crate) async fn run(command: Command) -> Result<u8> {
         Command::Logs(args) => logs::logs(args).await?,
         Command::Download(args) => download::download(args).await?,
         Command::Clean(args) => clean::clean(args).await?,
+        Command::Data(command) => data::run(command).await?,
         Command::Storage(command) => storage::run(command).await?,
         Command::Why(args) => why::why(args).await?,
         Command::Update(args) => update::update(args).await?,

@@ -10,6 +10,7 @@ mod errors;
 mod job_files;
 mod job_log;
 mod job_status;
+mod local_tree;
 mod login;
 mod output;
 mod progress;

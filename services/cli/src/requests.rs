@@ -72,3 +72,8 @@ pub(crate) fn with_outage_retries(client: &ProjectClient) -> ProjectClient {
         .clone()
         .patient(OUTAGE_RETRY_TIMEOUT, |error| say(format_args!("{error}. Retrying; the job keeps running")))
 }
+
+/// Returns a client whose transfers resume after an outage of the gateway.
+pub(crate) fn with_transfer_retries(client: &ProjectClient) -> ProjectClient {
+    client.clone().patient(OUTAGE_RETRY_TIMEOUT, |error| say(format_args!("{error}. Retrying")))
+}

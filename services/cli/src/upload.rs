@@ -1,82 +1,67 @@
-//! Implements `--upload`: packs a directory, and sends it unless the gateway already has it.
+//! Implements `--upload`: sends those files of a directory that the gateway lacks.
 
-use std::{fs::File, io, io::Seek, path::Path};
+use std::{path::Path, sync::Arc};
 
-use anyhow::{Result, anyhow};
-use futures::{TryStreamExt, stream};
-use tokio_util::io::ReaderStream;
-use tolvo_archive::{Packed, pack_directory};
-use tolvo_client::ProjectClient;
-use tolvo_model::{BundleId, ByteSize};
+use anyhow::{Context, Result, anyhow};
+use tolvo_archive::{
+    LocalTree, Scan,
+    tree::{digest_of, tree_digest},
+};
+use tolvo_client::{ProjectClient, TreeDestination};
+use tolvo_model::{BundleId, ByteSize, Digest};
 
 use crate::{
-    output::{self, pluralize, say, warn},
-    progress,
+    local_tree,
+    output::{self, say, warn},
 };
 
 /// The message about ignored paths names this many, and counts the rest.
 const MAX_IGNORED_SHOWN: usize = 20;
-const READ_BUFFER_BYTES: usize = 64 << 10;
 
-/// Packs and uploads a directory, and returns the id of its bundle.
+/// Uploads a directory, and returns the id of its bundle.
 pub(crate) async fn upload(client: &ProjectClient, directory: &Path) -> Result<BundleId> {
-    let Packed { file, id, size, files, .. } = pack(client, directory).await?;
-    let contents = format!("{}, {} packed", pluralize(files as u64, "file"), size.roughly());
-    if client.has_bundle(&id).await? {
-        say(format_args!("the gateway already has this upload ({contents}); there is nothing to send"));
-        return Ok(id);
+    let local = read(client, directory).await?;
+    let sent = local_tree::send(client, &local, TreeDestination::Upload).await?;
+    say(format_args!(
+        "uploaded `{}`: {}",
+        directory.display(),
+        local_tree::describe(&local, sent.sent_bytes)
+    ));
+    Ok(sent.reply.value.bundle.context("the gateway returned no upload")?.id)
+}
+
+/// Returns the id that an upload of these files has.
+pub(crate) fn bundle_id(local: &LocalTree) -> BundleId {
+    let index: Vec<Digest> = local.tree.index().iter().map(|blob| digest_of(blob)).collect();
+    tree_digest(&index).to_bundle_id()
+}
+
+/// Reads a directory that is within the gateway's size limit, and says what is left out.
+pub(crate) async fn read(client: &ProjectClient, directory: &Path) -> Result<Arc<LocalTree>> {
+    let scan = Scan::of_upload(directory)?;
+    match scan.check_size(client.me().await?.value.limits.bundle) {
+        Err(tolvo_archive::Error::TooLarge { limit, largest }) => return Err(too_large(limit, &largest)),
+        result => result?,
     }
-
-    let bar = progress::transfer_bar("uploading")?;
-    bar.set_length(size.bytes());
-    let open = || {
-        bar.reset();
-        let bar = bar.clone();
-        stream::iter([read_from_start(&file)])
-            .try_flatten()
-            .inspect_ok(move |chunk| bar.inc(chunk.len() as u64))
-    };
-    let bundle = client.upload(size.bytes(), open).await?.value;
-    bar.finish_and_clear();
-
-    say(format_args!("uploaded `{}` ({contents})", directory.display()));
-    Ok(bundle.id)
+    report_omissions(&scan);
+    local_tree::read(scan)
 }
 
-fn read_from_start(file: &File) -> io::Result<ReaderStream<tokio::fs::File>> {
-    let mut file = file.try_clone()?;
-    file.rewind()?;
-    Ok(ReaderStream::with_capacity(file.into(), READ_BUFFER_BYTES))
-}
-
-/// Packs a directory, and says what is left out.
-pub(crate) async fn pack(client: &ProjectClient, directory: &Path) -> Result<Packed> {
-    let packed = pack_quietly(client, directory).await?;
-    for reason in &packed.left_out {
+fn report_omissions(scan: &Scan) {
+    for reason in &scan.left_out {
         warn(format_args!("{reason}, so it is not uploaded"));
     }
 
-    let shown = packed.ignored.iter().take(MAX_IGNORED_SHOWN).map(|path| output::escape_controls(path));
+    let shown = scan.ignored.iter().take(MAX_IGNORED_SHOWN).map(|path| output::escape_controls(path));
     if let Some(names) = output::comma_separated(shown) {
-        let rest = match packed.ignored.len().saturating_sub(MAX_IGNORED_SHOWN) {
+        let rest = match scan.ignored.len().saturating_sub(MAX_IGNORED_SHOWN) {
             0 => String::new(),
             count => format!(" and {count} more"),
         };
         say(format_args!("these paths are ignored and not uploaded: {names}{rest}"));
-        for error in &packed.git_errors {
+        for error in &scan.git_errors {
             warn(format_args!("some of those may be tracked, but {error}"));
         }
-    }
-    Ok(packed)
-}
-
-/// Packs a directory within the gateway's size limit, and says nothing about what is left out.
-pub(crate) async fn pack_quietly(client: &ProjectClient, directory: &Path) -> Result<Packed> {
-    let limit = client.me().await?.value.limits.bundle;
-    let bar = progress::transfer_bar("packing")?;
-    match pack_directory(directory, limit, |done, total| progress::update(&bar, done, total)) {
-        Err(tolvo_archive::Error::TooLarge { limit, largest }) => Err(too_large(limit, &largest)),
-        result => Ok(result?),
     }
 }
 
@@ -84,8 +69,8 @@ fn too_large(limit: ByteSize, largest_files: &[(ByteSize, String)]) -> anyhow::E
     let lines: String =
         largest_files.iter().map(|(size, path)| format!("\n  {:>7}  {path}", size.roughly())).collect();
     anyhow!(
-        "the packed upload is over the limit of {limit}. List what the job does not need in .tolvoignore, and \
-         keep large data in one of the project's volumes (--volume). The largest files are:{lines}"
+        "the upload is over the limit of {limit}. List what the job does not need in .tolvoignore, and \
+         keep large data in a data set (`tolvo data put`). The largest files are:{lines}"
     )
 }
 
@@ -98,7 +83,7 @@ mod tests {
         let largest =
             [(ByteSize::from_bytes(1 << 40), "model.ckpt".into()), (ByteSize::from_bytes(7), "a.py".into())];
         let message = too_large(ByteSize::from_mib(1), &largest).to_string();
-        assert!(message.contains("limit of 1Mi") && message.contains("--volume"), "{message}");
+        assert!(message.contains("limit of 1Mi") && message.contains("tolvo data put"), "{message}");
         assert!(message.ends_with("1Ti  model.ckpt\n       7B  a.py"), "{message}");
     }
 }

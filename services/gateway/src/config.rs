@@ -126,7 +126,7 @@ impl Config {
             telemetry,
             profiles,
             clusters: cluster_sections,
-            projects: project_sections,
+            projects: mut project_sections,
         } = reader.deserialize(tree, "")?;
 
         server.validate(reader);
@@ -145,6 +145,10 @@ impl Config {
             .and_then(|text| reader.socket_address("telemetry.metrics_listen", text));
         services::validate_telemetry(&telemetry, reader);
         services::validate_store(&mut store, reader);
+        let buckets = project_sections
+            .iter_mut()
+            .map(|(name, section)| (name.clone(), std::mem::take(&mut section.buckets)));
+        files.buckets = buckets.collect();
         services::validate_files(&mut files, reader);
         if let Some(mail) = &mut mail {
             services::validate_mail(mail, reader);

@@ -36,7 +36,7 @@ use tolvo_api::ProblemCode;
 use self::middleware::wrap_page;
 use crate::{
     http::{ApiError, extract::Member},
-    rest::{files, logs},
+    rest::{files, logs, outputs},
 };
 
 /// Adds the console's routes.
@@ -54,7 +54,7 @@ pub(crate) fn register(config: &mut ServiceConfig) {
         .service(get("/jobs/{id}/log", "get_log", job::show_log))
         .service(get("/jobs/{id}/log/raw", "get_log", logs::serve_log))
         .service(get("/jobs/{id}/log/chunks", "get_log_chunk", logs::serve_chunk))
-        .service(get("/jobs/{id}/outputs", "download_outputs", files::serve_outputs))
+        .service(get("/jobs/{id}/outputs", "download_outputs", outputs::serve_outputs))
         .service(get("/jobs/{id}/files", "download_files", files::serve_files))
         .service(get("/jobs/{id}/notebook", "open_tunnel", notebook::redirect_to_notebook))
         .service(get("/{kind:new|notebook}", "plan_job", new_job::show))

@@ -3,6 +3,8 @@
 //! The doc comment of a handler is its summary and description in the OpenAPI document.
 
 pub(crate) mod audit;
+mod data;
+mod downloads;
 mod events;
 pub(crate) mod files;
 mod gateway;
@@ -11,6 +13,7 @@ mod lending;
 pub(crate) mod logs;
 mod openapi;
 mod operator;
+pub(crate) mod outputs;
 mod parse;
 mod plans;
 mod projects;

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::process::Command;
 use tolvo_api::FilesQuery;
 use tolvo_archive::ExistingFiles;
+use tolvo_client::FileSource;
 use tolvo_model::{Timestamp, cleanup::PendingCleanup};
 
 use super::{Target, recorded_attempt};
@@ -29,7 +30,10 @@ pub async fn run_cleanup(faults: &Faults) {
 pub async fn download_files(api: &Api, id: &str, paths: &[&str], destination: &Path) -> Vec<String> {
     let query = FilesQuery { path: paths.iter().map(ToString::to_string).collect(), ..FilesQuery::default() };
     let archive = tokio::fs::File::from(tempfile::tempfile().unwrap());
-    api.client().download_files(&id.parse().unwrap(), &query, &archive, |_, _| ()).await.unwrap();
+    api.client()
+        .download_files(&id.parse().unwrap(), FileSource::WorkingDirectory, &query, &archive, |_, _| ())
+        .await
+        .unwrap();
     tolvo_archive::unpack(archive.into_std().await, destination, ExistingFiles::Replace).unwrap().omissions
 }
 

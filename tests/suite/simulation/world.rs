@@ -70,7 +70,12 @@ fn route_default_job() -> Box<Assignment> {
     let statuses = [(name(), ClusterStatus { inventory, ..ClusterStatus::default() })].into();
     let policies = [(name(), ClusterPolicy::new(ClusterKind::Slurm))].into();
     let ledger = Ledger::new(&statuses, Timestamp::UNIX_EPOCH);
-    let router = Router { project: &project, clusters: &policies, ledger: &ledger };
+    let router = Router {
+        project_name: &"vision".parse().unwrap(),
+        project: &project,
+        clusters: &policies,
+        ledger: &ledger,
+    };
     let person = Person { user: "ada".parse().unwrap(), unix_user: None, email: None, origin: None };
     let fits = router.fits(&JobSpec::default(), &person);
     Box::new(fits.unwrap().remove(0).assignment)

@@ -115,7 +115,7 @@ impl Gateway {
         let (name, project) = self.policy.projects.first_key_value().unwrap();
         let ledger = Ledger::new(&self.statuses, time(now));
         let user = "ada".parse::<UserId>().unwrap();
-        let fits = Router { project, clusters: &self.policy.clusters, ledger: &ledger }
+        let fits = Router { project_name: name, project, clusters: &self.policy.clusters, ledger: &ledger }
             .fits(&spec, &user.clone().into());
         assert_eq!(fits.as_ref().map(Vec::len), Ok(CLUSTERS));
 

@@ -85,6 +85,7 @@ impl Backend for BatchCluster {
         Capabilities {
             access_check: Some(self),
             directory_holds: None,
+            early_staging: Some(self),
             job_trials: is_remote.then_some(self as &dyn JobTrials),
             metered_scheduler: is_remote.then_some(self as &dyn MeteredScheduler),
             orphan_sweep: None,

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     accounts::AccountGuard,
     scheduler::{Scheduler, SiteFeatures},
-    settings::{AdapterSettings, PollIntervals},
+    settings::{AdapterSettings, PollIntervals, StagingSettings},
     status::Timeouts,
     transport::{Account, Operation, Reply, Transport},
 };
@@ -30,6 +30,7 @@ pub struct BatchCluster {
     pub(super) transport: Box<dyn Transport>,
     pub(super) job_dir: String,
     pub(super) timeouts: Timeouts,
+    pub(super) staging: StagingSettings,
     pub(super) schedule: Arc<PollSchedule>,
     pub(super) budget: RequestBudget,
     pub(super) account_guard: AccountGuard,
@@ -67,6 +68,7 @@ impl BatchCluster {
             transport,
             job_dir: settings.job_dir,
             timeouts: settings.timeouts,
+            staging: settings.staging,
             schedule: Arc::new(settings.schedule),
             budget: RequestBudget::new(settings.requests_per_minute),
             account_guard: AccountGuard::new(settings.min_uid),

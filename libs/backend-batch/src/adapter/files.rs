@@ -28,9 +28,10 @@ impl JobFiles for BatchCluster {
         }
 
         let workdir = wrapper::workdir(spec);
-        let root = match spec.bundle {
-            Some(_) => SearchRoot::StartInUpload { attempt: &attempt.name, workdir },
-            None => SearchRoot::StartInHome { attempt: &attempt.name, workdir },
+        let root = if spec.has_work_directory() {
+            SearchRoot::StartInWorkDirectory { attempt: &attempt.name, workdir }
+        } else {
+            SearchRoot::StartInHome { attempt: &attempt.name, workdir }
         };
         let account = Account::of(&attempt.assignment.access);
         let output = self.transport.select_files(account, FileSelection { root, script }).await?;

@@ -87,6 +87,7 @@ impl BatchCluster {
         cleanups: Vec<&PendingCleanup>,
     ) -> Vec<Result<CleanupOutcome, ClusterError>> {
         let mut outcomes = Vec::new();
+        let mut has_released_entries = false;
         for batch in cleanups.chunks(MAX_OPERATIONS_PER_CALL) {
             let mut operations = Vec::new();
             for cleanup in batch {
@@ -99,8 +100,13 @@ impl BatchCluster {
                 if result.as_ref().is_ok_and(|reply| reply.stdout.starts_with(b"cancelling\n")) {
                     self.budget.charge(self.scheduler.cancel_cost().of(1));
                 }
+                has_released_entries |=
+                    result.as_ref().is_ok_and(|reply| reply.text().lines().any(|line| line == "released"));
                 outcomes.push(result.map(parse_clean_reply));
             }
+        }
+        if has_released_entries {
+            self.evict_from_cache(account).await;
         }
         outcomes
     }

@@ -1,11 +1,10 @@
-//! Submits attempts: it sends their uploads, creates their directories and calls the scheduler.
+//! Submits attempts: it creates their directories and calls the scheduler.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use tolvo_backend::{ClusterError, Launch, open_bundle};
-use tolvo_files::Bundle;
+use tolvo_backend::Launch;
 use tolvo_model::{
-    BundleId, Timestamp, WaitReason,
+    Cause, Failure, Timestamp, WaitReason,
     identity::RunAs,
     observation::{SubmitError, SubmitOutcome},
 };
@@ -46,9 +45,6 @@ impl BatchCluster {
         launches: Vec<&Launch>,
         expires_at: Timestamp,
     ) -> Vec<SubmitOutcome> {
-        // An attempt whose upload could not be sent gets no directory, and is therefore not submitted.
-        let upload_errors = self.send_bundles(account, &launches).await;
-
         let attempts = launches.iter().map(|launch| self.attempt_input(launch)).collect();
         let mut operations = vec![Operation::CreateAttemptDirectories { attempts, expires_at }];
         operations.extend(launches.iter().map(|launch| self.submit_operation(launch, expires_at)));
@@ -61,14 +57,22 @@ impl BatchCluster {
 
         let mut deliveries = Vec::new();
         for (launch, submit_reply) in launches.iter().zip(replies) {
-            let upload_error = launch.bundle.as_ref().and_then(|bundle| upload_errors.get(&bundle.id));
-            deliveries.push(self.delivery(&submit_reply, &create_reply, upload_error));
+            deliveries.push(match launch.failed_build {
+                Some(_) if submit_reply.exit_code == 0 => SubmitOutcome::Failed(Failure::new(
+                    Cause::Environment,
+                    "the job's environment could not be built on the login host; its log has the cause",
+                )),
+                _ => self.delivery(&submit_reply, &create_reply),
+            });
         }
         self.find_lasting_limits(account, &launches, &mut deliveries, expires_at).await;
         deliveries
     }
 
     fn submit_operation(&self, launch: &Launch, expires_at: Timestamp) -> Operation {
+        if let Some(log) = &launch.failed_build {
+            return Operation::Fail { attempt: launch.name.clone(), log: log.clone() };
+        }
         Operation::Submit {
             attempt: launch.name.clone(),
             options: self.scheduler.submit_options(launch),
@@ -99,7 +103,7 @@ impl BatchCluster {
             outcomes[*index] = match &replies {
                 Ok(replies) => {
                     let reply = replies.get(position).cloned().unwrap_or_default();
-                    self.delivery(&reply, &reply, None)
+                    self.delivery(&reply, &reply)
                 }
                 Err(error) => SubmitOutcome::Unknown(error.clone().into_message()),
             };
@@ -167,61 +171,17 @@ impl BatchCluster {
             task: wrapper::task_file(launch, self.scheduler.kind()),
             script: wrapper::user_script(&launch.job.spec).to_owned(),
             secrets: wrapper::secrets_file(launch),
-            bundle: launch.bundle.as_ref().map(|bundle| bundle.id.clone()),
+            cache_entries: launch.cache_entries(),
         }
     }
 
-    fn delivery(
-        &self,
-        submit_reply: &Reply,
-        create_reply: &Reply,
-        upload_error: Option<&ClusterError>,
-    ) -> SubmitOutcome {
+    fn delivery(&self, submit_reply: &Reply, create_reply: &Reply) -> SubmitOutcome {
         if submit_reply.exit_code != NOT_SUBMITTED_CODE {
             return self.scheduler.parse_submit_reply(submit_reply);
         }
 
-        let message = match upload_error {
-            Some(error) => format!("the job's upload could not be copied: {error}"),
-            // A submission prints nothing if the attempt's directory is missing, so the cause is in the earlier reply.
-            None if submit_reply.stderr.is_empty() => create_reply.error_message(),
-            None => submit_reply.error_message(),
-        };
-        SubmitOutcome::NotTaken(SubmitError::later(WaitReason::Unconfirmed, message))
-    }
-
-    /// Sends each distinct upload of `launches`, and returns the errors of those that could not be sent.
-    async fn send_bundles(
-        &self,
-        account: Account<'_>,
-        launches: &[&Launch],
-    ) -> BTreeMap<BundleId, ClusterError> {
-        let mut bundles = BTreeMap::new();
-        for launch in launches {
-            if let Some(bundle) = &launch.bundle {
-                bundles.insert(&bundle.id, bundle);
-            }
-        }
-
-        let mut errors = BTreeMap::new();
-        for (id, bundle) in bundles {
-            if let Err(error) = self.send_bundle_if_missing(account, bundle).await {
-                tracing::warn!(error = error.detail(), "an upload could not be sent to a login host");
-                errors.insert(id.clone(), error);
-            }
-        }
-        errors
-    }
-
-    async fn send_bundle_if_missing(
-        &self,
-        account: Account<'_>,
-        bundle: &Bundle,
-    ) -> Result<(), ClusterError> {
-        let has_bundle = self.transport.run_one(account, Operation::HasBundle(bundle.id.clone())).await?;
-        if has_bundle.exit_code == 0 {
-            return Ok(());
-        }
-        self.transport.send_bundle(account, &bundle.id, open_bundle(bundle).await?).await
+        // A submission prints nothing if the attempt's directory is missing, so the cause is in the earlier reply.
+        let cause = if submit_reply.stderr.is_empty() { create_reply } else { submit_reply };
+        SubmitOutcome::NotTaken(SubmitError::later(WaitReason::Unconfirmed, cause.error_message()))
     }
 }

@@ -1,15 +1,19 @@
 //! The trait that every transport implements.
 
 use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, SshMetrics, async_trait};
-use tolvo_files::{ByteStream, Download, FileScript};
+use tolvo_files::{ByteStream, FileScript};
 use tolvo_model::{
-    AttemptName, BundleId,
+    AttemptName,
     cluster::UnresponsiveAccounts,
     identity::RunAs,
     names::{HostName, UnixUser},
 };
 
-use super::{file_channel::FileChannel, operation::Operation, reply::Reply};
+use super::{
+    file_channel::FileChannel,
+    operation::{LongCommand, Operation},
+    reply::Reply,
+};
 
 /// Carries operations to a login host. After an error, an operation may or may not have taken effect.
 ///
@@ -26,13 +30,8 @@ pub(crate) trait Transport: Send + Sync {
     /// Returns a channel to the files of the account's attempts. It connects only when it is used.
     fn file_channel(&self, account: Account<'_>) -> Box<dyn FileChannel>;
 
-    /// Stores an upload in the account's job directory, where the account's attempts share it.
-    async fn send_bundle(
-        &self,
-        account: Account<'_>,
-        id: &BundleId,
-        contents: Download,
-    ) -> Result<(), ClusterError>;
+    /// Runs a command that may take long, and streams what it prints. The stream has no timeout, so its reader must set one.
+    async fn run_long(&self, account: Account<'_>, command: LongCommand) -> Result<ByteStream, ClusterError>;
 
     /// Lists, measures or archives files, and streams the result. The stream has no timeout, so its reader must set one.
     async fn select_files(
@@ -107,10 +106,10 @@ pub(crate) struct FileSelection<'a> {
 
 /// The directory in which files are selected.
 pub(crate) enum SearchRoot<'a> {
-    /// The top of the working directory that Tolvo made for an attempt's upload.
+    /// The top of the working directory that Tolvo made for an attempt.
     WorkDirectory(&'a AttemptName),
-    /// The directory in which a job with an upload started. `workdir` is absolute or relative to the upload.
-    StartInUpload { attempt: &'a AttemptName, workdir: String },
-    /// The directory in which a job without an upload started. `workdir` is absolute or relative to the home directory.
+    /// The directory in which a job with a working directory started. `workdir` is relative to that directory.
+    StartInWorkDirectory { attempt: &'a AttemptName, workdir: String },
+    /// The directory in which any other job started. `workdir` is absolute or relative to the home directory.
     StartInHome { attempt: &'a AttemptName, workdir: String },
 }

@@ -1,6 +1,8 @@
 //! The operations that a login host answers with a single reply.
 
-use tolvo_model::{AttemptName, BundleId, PortName, Timestamp, names::UnixUser, record::Attempt};
+use tolvo_backend::CacheEntry;
+use tolvo_files::ByteStream;
+use tolvo_model::{AttemptName, PortName, Timestamp, names::UnixUser, record::Attempt};
 
 /// One request to a login host. The doc comment of a variant says what its reply holds if that is not obvious.
 ///
@@ -34,17 +36,27 @@ pub(crate) enum Operation {
     Cancel(NativeJobRef),
     /// Cancels an attempt only if it has not started. The reply then ends with the line `withdrawn`.
     Withdraw(NativeJobRef),
-    /// Succeeds if the account already has a copy of the upload.
-    HasBundle(BundleId),
+    /// Ends an attempt whose directory exists without submitting it, and gives it this log.
+    Fail { attempt: AttemptName, log: String },
+    /// Runs a quick command of the account's cache.
+    Cache(Vec<String>),
     /// Replies with the host and the number of one of a job's ports, or with nothing while nothing listens there.
     FindPort { attempt: AttemptName, port: PortName },
     /// Replies with `yes` if the attempt has a working directory, and otherwise with `no`.
     CheckWorkDirectory(AttemptName),
     /// Removes Tolvo's own files and the unchanged files of the upload. If others remain, the reply ends with `kept`.
-    /// It begins with `cancelling` if the scheduler had to be called.
+    /// It begins with `cancelling` if the scheduler had to be called, and has the line `released` if cache entries were held.
     Clean { attempt: AttemptName, submissions: u32 },
     /// Removes an attempt's working directory with all its contents.
     RemoveWorkDirectory(AttemptName),
+}
+
+/// A request to a login host that has no time limit of its own.
+pub(crate) enum LongCommand {
+    /// Runs a command of the account's cache.
+    Cache { arguments: Vec<String>, input: Option<ByteStream> },
+    /// Builds the environment of the job that has these files `task` and `secrets`.
+    BuildEnvironment { task: String, secrets: String },
 }
 
 /// One of the read-only queries that a scheduler's `scheduler_query` function knows by name.
@@ -94,7 +106,7 @@ pub(crate) struct AttemptInput {
     pub(crate) script: String,
     /// The file of secrets, which is empty if the job has none.
     pub(crate) secrets: String,
-    pub(crate) bundle: Option<BundleId>,
+    pub(crate) cache_entries: Vec<CacheEntry>,
 }
 
 /// Identifies the native jobs of an attempt.

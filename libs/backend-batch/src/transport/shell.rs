@@ -8,19 +8,15 @@ mod script;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::timeout;
-use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, SshMetrics, async_trait};
-use tolvo_files::{ByteStream, Download, UPLOAD_MANIFEST_FUNCTIONS};
-use tolvo_model::{BundleId, cluster::UnresponsiveAccounts, names::HostName};
+use futures::{StreamExt, stream};
+use tolvo_backend::{CACHE_FUNCTIONS, ClusterError, Connection, SshMetrics, async_trait};
+use tolvo_files::{ByteStream, UPLOAD_MANIFEST_FUNCTIONS};
+use tolvo_model::{cluster::UnresponsiveAccounts, names::HostName};
 
 pub(super) use self::process::{
     CALL_TIMEOUT, MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output, Shell, StreamPurpose,
@@ -33,13 +29,10 @@ use self::{
 use super::{
     file_channel::FileChannel,
     interface::{Account, FileSelection, Transport},
-    operation::Operation,
+    operation::{LongCommand, Operation},
     reply::{Reply, last_lines},
 };
 use crate::wrapper;
-
-/// An upload that is slower than this on average times out.
-const MIN_UPLOAD_BYTES_PER_SECOND: u64 = 100_000;
 
 /// The functions that every call includes, whatever the scheduler is.
 const SHARED_FUNCTIONS: &str =
@@ -65,6 +58,7 @@ pub(crate) struct ShellTransport<S> {
     environment_loader: Option<EnvironmentLoader>,
     /// The functions that every call includes.
     common_functions: String,
+    cache_functions: String,
     file_channel_functions: String,
     work_directory_functions: String,
     wrapper: String,
@@ -79,6 +73,7 @@ impl<S: Shell> ShellTransport<S> {
             has_created_shared_directory: AtomicBool::new(false),
             environment_loader: scripts.submit_program.map(EnvironmentLoader::new),
             common_functions: without_comments(SHARED_FUNCTIONS) + &without_comments(scripts.login_host),
+            cache_functions: without_comments(CACHE_FUNCTIONS),
             file_channel_functions: without_comments(include_str!("shell/log_reader.sh"))
                 + &without_comments(include_str!("shell/file_channel.sh")),
             work_directory_functions: format!("{UPLOAD_MANIFEST_FUNCTIONS}{work_directory}"),
@@ -118,6 +113,9 @@ impl<S: Shell> Transport for ShellTransport<S> {
         if operations.iter().any(commands::uses_work_directory_functions) {
             script.define(&self.work_directory_functions);
         }
+        if operations.iter().any(commands::uses_cache_functions) {
+            script.define(&self.cache_functions);
+        }
         let creates_shared_directory =
             account == Account::Gateway && !self.has_created_shared_directory.load(Ordering::Relaxed);
         if creates_shared_directory {
@@ -146,31 +144,29 @@ impl<S: Shell> Transport for ShellTransport<S> {
         Box::new(ShellFileChannel::new(self.shell.clone(), account, self.job_dir.clone(), script))
     }
 
-    async fn send_bundle(
-        &self,
-        account: Account<'_>,
-        id: &BundleId,
-        contents: Download,
-    ) -> Result<(), ClusterError> {
+    async fn run_long(&self, account: Account<'_>, command: LongCommand) -> Result<ByteStream, ClusterError> {
         let mut script = self.new_script();
-        script.add_command_with_reply(["receive_bundle", id.as_str(), &contents.size.to_string()]);
-        let time_limit = CALL_TIMEOUT + Duration::from_secs(contents.size / MIN_UPLOAD_BYTES_PER_SECOND);
-
-        let input = byte_stream(script.text_followed_by_data()).chain(contents.bytes).boxed();
-        let output = self.shell.stream(account, StreamPurpose::Transfer, input).await?;
-        let stdout = timeout(time_limit, output.map_ok(Vec::from).try_concat())
-            .await
-            .map_err(|_| {
-                ClusterError::new(ClusterErrorKind::Timeout, "the transfer to the login host timed out")
-            })?
-            .map_err(|error| {
-                let message = "the transfer to the login host was interrupted";
-                ClusterError::new(ClusterErrorKind::Unreachable, message).with_source(error)
-            })?;
-
-        let replies = self.parse_replies(&script, &Output { stdout, stderr: Vec::new() })?;
-        replies.last().ok_or_else(incomplete_reply)?.require_success()?;
-        Ok(())
+        let input = match command {
+            LongCommand::Cache { arguments, input } => {
+                script.define(&self.cache_functions);
+                script.add_command(commands::for_cache(&arguments));
+                match input {
+                    Some(data) => byte_stream(script.text_followed_by_data()).chain(data).boxed(),
+                    None => byte_stream(script.text()),
+                }
+            }
+            LongCommand::BuildEnvironment { task, secrets } => {
+                script.define(&self.cache_functions);
+                script.define(&wrapper::environment_functions());
+                script.define(include_str!("shell/build_environment.sh"));
+                script.add_command(["build_environment", &task, &secrets]);
+                if let Some(loader) = &self.environment_loader {
+                    script.begin_with(&loader.commands(Environment::Terminal));
+                }
+                byte_stream(script.text())
+            }
+        };
+        self.shell.stream(account, StreamPurpose::Transfer, input).await
     }
 
     async fn select_files(

@@ -2,7 +2,7 @@
 # The part of the wrapper that runs the command in a container image, with Apptainer or with the scheduler's own runtime.
 # Most of these functions run after the job's variables are exported, so their local variables have the prefix too.
 
-declare tolvo_dir tolvo_segment tolvo_special_variables tolvo_command
+declare tolvo_dir tolvo_segment tolvo_special_variables tolvo_command tolvo_linked_entries
 declare tolvo_image tolvo_image_options tolvo_binds tolvo_pyxis_image tolvo_prefers_pyxis tolvo_has_scheduler_runtime
 
 # Sets `tolvo_program` to the name of Apptainer's command, and loads its module if that is needed.
@@ -18,13 +18,14 @@ tolvo_find_apptainer() {
 # tolvo_wrap_in_container VARIABLE...
 # Puts a container runtime in front of the command. The named variables override those that the image sets.
 tolvo_wrap_in_container() {
-    local tolvo_program
+    local tolvo_program tolvo_entry
     if [[ $tolvo_image != *://* ]]; then
         [[ $tolvo_image == /* ]] || tolvo_image=$HOME/${tolvo_image#\~/}
         tolvo_pyxis_image=${tolvo_pyxis_image:+$tolvo_image}
     fi
     if [[ -f $tolvo_dir/script ]]; then tolvo_binds+=("ro:$tolvo_dir/script"); fi
     if [[ -d $tolvo_dir/work ]]; then tolvo_binds+=("rw:$tolvo_dir/work"); else tolvo_binds+=("rw:$PWD"); fi
+    for tolvo_entry in "${tolvo_linked_entries[@]}"; do tolvo_binds+=("ro:${tolvo_dir%/*}/cache/$tolvo_entry/files"); done
 
     if [[ -n $tolvo_has_scheduler_runtime ]] && { [[ -n $tolvo_prefers_pyxis ]] || ! tolvo_find_apptainer; }; then
         tolvo_scheduler_wrap_in_container "$@"

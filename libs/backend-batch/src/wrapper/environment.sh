@@ -1,8 +1,10 @@
 # shellcheck shell=bash
-# The part of the wrapper that prepares the command's environment: its upload, its ports, its modules and its conda
-# environment.
+# The part of the wrapper that prepares the command's environment and runs the command: its ports, its modules, its
+# conda environment and the environment that is built for it.
 
 declare tolvo_dir tolvo_id tolvo_rank tolvo_variables tolvo_modules tolvo_conda tolvo_ports tolvo_is_local
+declare tolvo_secrets tolvo_special_variables tolvo_image tolvo_environment_entry tolvo_environment_script
+declare tolvo_environment_launcher tolvo_build_variables tolvo_build_source
 
 # tolvo_record_setup_failure CAUSE MESSAGE
 tolvo_record_setup_failure() {
@@ -16,15 +18,6 @@ tolvo_fail_setup() {
     printf 'tolvo: %s, so the command was not run\n' "$2"
     exit 1
 }
-
-# Unpacks the upload into `work`, and sends any errors to the log. A requeued job finds its working directory as it
-# left it. The manifest lets cleanup tell the uploaded files from the results.
-tolvo_unpack_upload() {
-    [[ -d work ]] && return
-    rm -rf unpacking && mkdir unpacking && TAR_OPTIONS='' tar -xzof bundle -C unpacking || return
-    (cd unpacking && tolvo_write_manifest ../manifest) 2>/dev/null
-    mv unpacking work
-} >&3 2>&1
 
 # Advances `tolvo_port` to a free port between 20000 and 29999. The search starts from the job's id, which keeps jobs
 # that share a node apart even before either of them listens.
@@ -83,4 +76,50 @@ tolvo_activate_conda() {
         tolvo_fail_setup environment "the conda environment $tolvo_conda could not be activated"
     done
     tolvo_fail_setup environment "the node has no conda, mamba or micromamba to activate $tolvo_conda"
+}
+
+# Puts the script that builds and activates the job's environment in front of the command.
+tolvo_wrap_in_built_environment() {
+    local tolvo_entry=${tolvo_dir%/*}/cache/$tolvo_environment_entry tolvo_shell=sh
+    tolvo_build_variables+=(
+        "TOLVO_BUILD_SCRIPT=$tolvo_environment_script"
+        "TOLVO_BUILD_CACHE=$tolvo_entry"
+        "TOLVO_BUILD_SOURCE=${tolvo_dir%/*}/cache/$tolvo_build_source"
+        "TOLVO_BUILD_FAILURE=$tolvo_entry/failed-${tolvo_dir##*/}"
+    )
+    export "${tolvo_build_variables[@]?}"
+    tolvo_variables+=("${tolvo_build_variables[@]}")
+    tolvo_binds+=("rw:$tolvo_entry")
+    [[ -z $tolvo_build_source ]] || tolvo_binds+=("ro:${tolvo_dir%/*}/cache/$tolvo_build_source")
+
+    # Another shell would drop the functions that the login scripts have exported, such as `module`.
+    [[ -n $tolvo_image ]] || tolvo_shell=$BASH
+    tolvo_command=("$tolvo_shell" -c "$tolvo_environment_launcher" tolvo "${tolvo_command[@]}")
+}
+
+# Sets up the job's environment, and replaces this process with `tolvo_command`.
+tolvo_exec_command() {
+    export "${tolvo_variables[@]?}"
+
+    tolvo_load_modules
+    [[ -z $tolvo_conda ]] || tolvo_activate_conda
+    # Secrets are set last, so that nothing that runs before the command can print them.
+    if ((${#tolvo_secrets[@]})); then
+        # shellcheck source=/dev/null
+        source "$tolvo_dir/secrets" || tolvo_fail_setup environment "the job's secrets could not be set"
+    fi
+    [[ -z $tolvo_environment_entry ]] || tolvo_wrap_in_built_environment
+    [[ -z $tolvo_image ]] || tolvo_wrap_in_container "${tolvo_variables[@]%%=*}" "${tolvo_secrets[@]}"
+
+    # Variables that mean something to bash are set by `env`. The call of `nice` changes no priority. It only keeps
+    # `env` from reading a program that has `=` in its name as one more variable.
+    local tolvo_env_prefix=()
+    if ((${#tolvo_special_variables[@]})); then
+        tolvo_env_prefix=(/usr/bin/env -- "${tolvo_special_variables[@]}" "$(command -p -v nice)" -n 0 --)
+    fi
+    if ! type -P -- "${tolvo_command[0]}" >/dev/null && [[ ! -e ${tolvo_command[0]} ]]; then
+        printf 'tolvo: %s: command not found\n' "${tolvo_command[0]}"
+        exit 127
+    fi
+    exec -- "${tolvo_env_prefix[@]}" "${tolvo_command[@]}"
 }

@@ -28,11 +28,11 @@
 #   tolvo_default_rank        this node's rank, if the launcher passes an empty RANK
 #   tolvo_new_process_group   `yes` if the command may run in a process group of its own, and otherwise empty
 
-declare tolvo_dir tolvo_id tolvo_node_name tolvo_default_rank tolvo_new_process_group tolvo_log_size
+declare tolvo_dir tolvo_id tolvo_node_name tolvo_default_rank tolvo_new_process_group tolvo_log_size tolvo_exit_time_limit
 # The file `task` sets these.
-declare tolvo_workdir tolvo_variables tolvo_special_variables tolvo_command
+declare tolvo_workdir tolvo_variables tolvo_command
 declare tolvo_input tolvo_output tolvo_error tolvo_append tolvo_ranks tolvo_rendezvous
-declare tolvo_has_bundle tolvo_ports tolvo_conda tolvo_image tolvo_pyxis_image tolvo_secrets
+declare tolvo_has_work_directory tolvo_layers tolvo_ports tolvo_image tolvo_pyxis_image tolvo_environment_entry tolvo_stop_after
 
 tolvo_exit_directory_unusable=96
 tolvo_exit_claim_taken=97
@@ -101,9 +101,7 @@ tolvo_copy_to_file_and_log() {
 # Prepares the environment, and replaces this process with the user's command.
 tolvo_run_command() {
     trap - TERM "${tolvo_forwarded_signals[@]}"
-    if [[ -n $tolvo_has_bundle && ! -d $tolvo_dir/work ]]; then
-        tolvo_fail_setup environment "the upload could not be unpacked"
-    fi
+    [[ -n $tolvo_has_its_files ]] || tolvo_fail_setup environment "the job's files could not be put in place"
     tolvo_scheduler_load_environment
     if [[ -n $tolvo_is_launcher ]]; then
         cd -- "$tolvo_dir" || exit
@@ -139,28 +137,7 @@ tolvo_run_command() {
         tolvo_variables=("MASTER_ADDR=$tolvo_host" "MASTER_PORT=$tolvo_port" "${tolvo_variables[@]}")
     fi
     if ((${#tolvo_ports[@]})); then tolvo_choose_ports; fi
-    export "${tolvo_variables[@]?}"
-
-    tolvo_load_modules
-    [[ -z $tolvo_conda ]] || tolvo_activate_conda
-    # Secrets are set last, so that nothing that runs before the command can print them.
-    if ((${#tolvo_secrets[@]})); then
-        # shellcheck source=/dev/null
-        source "$tolvo_dir/secrets" || tolvo_fail_setup environment "the job's secrets could not be set"
-    fi
-    [[ -z $tolvo_image ]] || tolvo_wrap_in_container "${tolvo_variables[@]%%=*}" "${tolvo_secrets[@]}"
-
-    # Variables that mean something to bash are set by `env`. The call of `nice` changes no priority. It only keeps
-    # `env` from reading a program that has `=` in its name as one more variable.
-    local tolvo_env_prefix=()
-    if ((${#tolvo_special_variables[@]})); then
-        tolvo_env_prefix=(/usr/bin/env -- "${tolvo_special_variables[@]}" "$(command -p -v nice)" -n 0 --)
-    fi
-    if ! type -P -- "${tolvo_command[0]}" >/dev/null && [[ ! -e ${tolvo_command[0]} ]]; then
-        printf 'tolvo: %s: command not found\n' "${tolvo_command[0]}"
-        exit 127
-    fi
-    exec -- "${tolvo_env_prefix[@]}" "${tolvo_command[@]}"
+    tolvo_exec_command
 }
 
 # Step 1: take the claim.
@@ -221,15 +198,19 @@ exec 3> >(tolvo_copy_to_log)
 tolvo_log_writer=$!
 
 tolvo_base=$HOME
-if [[ -n $tolvo_has_bundle ]]; then
+tolvo_has_its_files=yes
+if [[ -n $tolvo_has_work_directory ]]; then
     tolvo_base=$tolvo_dir/work
-    tolvo_unpack_upload
+    tolvo_fill_work_directory || tolvo_has_its_files=''
 elif [[ $tolvo_workdir == /* ]]; then
     tolvo_base=/
 elif [[ $tolvo_workdir == . && ! -d $HOME ]]; then
     # Some sites do not mount the homes on their compute nodes. The job then gets a directory as if it had an upload.
     tolvo_base=$tolvo_dir/work
     mkdir -p work
+fi
+if [[ -z $tolvo_has_work_directory && -z $tolvo_rank ]] && ((${#tolvo_layers[@]})); then
+    (cd -- "$tolvo_base" && tolvo_fill_lasting_directory "$tolvo_workdir") || tolvo_has_its_files=''
 fi
 tolvo_is_in_workdir=''
 if { cd -- "$tolvo_base" && cd -- "$tolvo_workdir"; } >/dev/null 2>&1; then
@@ -272,6 +253,13 @@ cd -- "$tolvo_dir" || :
 read -r tolvo_child <&4
 tolvo_kill_target=${tolvo_new_process_group:+-}$tolvo_child
 
+tolvo_timer=''
+[[ -z $tolvo_stop_after ]] || tolvo_find_deadline
+if [[ -n $tolvo_stop_after && -z $tolvo_is_launcher ]]; then
+    tolvo_stop_at_deadline "$tolvo_child" &
+    tolvo_timer=$!
+fi
+
 tolvo_was_stopped=''
 # The signal is recorded at once, because SIGKILL may follow before the command has ended.
 trap '
@@ -289,6 +277,24 @@ done
 while read -r tolvo_code <&4; (($? > 128)); do :; done
 # Only SIGKILL keeps the helper from reporting.
 : "${tolvo_code:=137}"
+
+# The clock of a node may be slightly ahead of the launcher's.
+tolvo_slack=${tolvo_is_launcher:+2}
+if [[ -z $tolvo_was_stopped ]] && tolvo_is_past_deadline "${tolvo_slack:-0}"; then
+    [[ -z $tolvo_timer ]] || wait "$tolvo_timer"
+    # A node reports a success, because a failure would kill the nodes that are still saving.
+    tolvo_code=0
+    if [[ -z $tolvo_rank ]]; then
+        tolvo_code=$tolvo_exit_time_limit
+        tolvo_record_setup_failure time_limit "the job was stopped before its time limit, so that it could save its checkpoint"
+    fi
+elif [[ -n $tolvo_timer ]]; then
+    kill "$tolvo_timer"
+    wait "$tolvo_timer"
+fi 2>/dev/null
+if [[ -n $tolvo_environment_entry ]] && ((tolvo_code)); then
+    mv -f -- "${tolvo_dir%/*}/cache/$tolvo_environment_entry/failed-${tolvo_dir##*/}" unready 2>/dev/null
+fi
 
 # Step 5: find the job's exit code. On several nodes it is that of the first node to fail, because the others are then
 # killed. Code 143 means that the scheduler sent SIGTERM.

@@ -1,6 +1,6 @@
 //! Writes the user's command and settings as assignments of quoted values, which the wrapper reads.
 
-use tolvo_backend::Launch;
+use tolvo_backend::{Launch, Layer, LayerKind};
 use tolvo_formats::streams::{ArrayTask, PathPattern, PathSegment, Streams, path_safe};
 use tolvo_model::{
     AcceleratorKind, ClusterKind, Device, JobSpec, PortName, Program, Vendor, VolumeName,
@@ -18,7 +18,9 @@ pub(crate) fn task_file(launch: &Launch, kind: ClusterKind) -> String {
     file.add_streams(launch, kind);
     file.set("ranks", &launch.assignment.ranks.to_string());
     file.set_flag("rendezvous", launch.needs_rendezvous());
+    file.add_layers(launch);
     file.add_environment(launch, kind);
+    file.add_built_environment(launch);
     file.add_container(launch);
     file.text
 }
@@ -114,12 +116,45 @@ impl TaskFile {
         self.set_flag("append", streams.append);
     }
 
+    fn add_layers(&mut self, launch: &Launch) {
+        let linked = launch.layers.iter().filter(|layer| layer.kind == LayerKind::Data);
+
+        self.set_flag("has_work_directory", launch.job.spec.has_work_directory());
+        if !launch.layers.is_empty() {
+            self.set(
+                "job",
+                launch.job.origin.as_ref().map_or(&launch.job.id, |origin| &origin.job_id).as_str(),
+            );
+            self.set_list("layers", &launch.layers.iter().flat_map(Layer::describe).collect::<Vec<_>>());
+        }
+        self.set_list_unless_empty(
+            "linked_entries",
+            &linked.map(|layer| layer.entry().to_string()).collect::<Vec<_>>(),
+        );
+        if let Some(time) = launch.assignment.stop_time().filter(|_| launch.assignment.has_checkpoint) {
+            self.set("stop_after", &time.whole_secs().to_string());
+        }
+    }
+
+    fn add_built_environment(&mut self, launch: &Launch) {
+        let Some(entry) = launch.environment_entry() else { return };
+        self.set("environment_entry", entry.as_str());
+
+        let variables = launch.build_variables().into_iter().map(|(name, value)| format!("{name}={value}"));
+        self.set_list("build_variables", &variables.collect::<Vec<_>>());
+        if let Some(upload) = launch.layers.iter().find(|layer| layer.kind == LayerKind::Upload) {
+            self.set(
+                "build_source",
+                &format!("{}/files/{}", upload.entry(), launch.job.spec.path_from_top(".")),
+            );
+        }
+    }
+
     fn add_environment(&mut self, launch: &Launch, kind: ClusterKind) {
         let spec = &launch.job.spec;
         let secret_names: Vec<String> = launch.secrets.keys().cloned().collect();
         let port_variables: Vec<String> = spec.ports.iter().map(PortName::variable).collect();
 
-        self.set_flag("has_bundle", spec.bundle.is_some());
         self.set_flag("is_local", kind.descriptor().runs_on_gateway_host() && !spec.ports.is_empty());
         if let Some(conda) = &spec.conda {
             self.set("conda", conda);
@@ -165,7 +200,8 @@ impl TaskFile {
 /// Whether the job needs an interactive login even under a scheduler that would give it a plain one. Its script may ask
 /// for that with `qsub -V`, and tools such as conda are often set up only there.
 fn needs_terminal_environment(spec: &JobSpec) -> bool {
-    let uses_tools = !spec.modules.is_empty() || spec.conda.is_some() || spec.image.is_some();
+    let uses_tools =
+        !spec.modules.is_empty() || spec.conda.is_some() || spec.image.is_some() || spec.builds_environment();
     let export_option =
         |kind: ClusterKind| spec.native.option(kind, kind.descriptor().export_environment_option?);
     uses_tools || ClusterKind::ALL.iter().any(|kind| export_option(*kind).is_some())

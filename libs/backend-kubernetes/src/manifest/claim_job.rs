@@ -1,7 +1,9 @@
-//! A Job whose pod reaches the working directories on a claim after their own pods are gone.
+//! A Job whose pod reaches the cache on a claim, and the working directories there after their own pods are gone.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tolvo_backend::CACHE_FUNCTIONS;
+use tolvo_files::UPLOAD_MANIFEST_FUNCTIONS;
 use tolvo_formats::kubernetes::QUEUE_LABEL;
 use tolvo_model::{
     AttemptName,
@@ -15,7 +17,7 @@ use super::{
 };
 use crate::names::{CLAIM_CONTAINER, CLAIM_JOB_LABEL, job_directory, queue_of};
 
-const CLAIM_SCRIPT: &str = include_str!("../claim.sh");
+const CLAIM_SCRIPT: &str = concat!(include_str!("../frames.sh"), include_str!("../claim.sh"));
 /// The pod exits when it has not been used for this long.
 const IDLE_SECONDS: &str = "60";
 /// This removes a Job whose pod never starts, or that an injected sidecar keeps running.
@@ -49,7 +51,8 @@ impl ClaimJob {
             mount["subPath"] = json!(job_directory(attempt));
         }
         let mut container = helper_container(CLAIM_CONTAINER, &["serve", IDLE_SECONDS], &mount, staging);
-        let script = escape_dollars(&[tolvo_files::UPLOAD_MANIFEST_FUNCTIONS, CLAIM_SCRIPT].concat(), &[]);
+        let script =
+            escape_dollars(&[UPLOAD_MANIFEST_FUNCTIONS, CACHE_FUNCTIONS, CLAIM_SCRIPT].concat(), &[]);
         container["env"] = json!([{"name": "TOLVO_HELPER", "value": script}]);
         if let Some(user) = claim.run_as_user {
             container["securityContext"] = json!({"runAsUser": user});

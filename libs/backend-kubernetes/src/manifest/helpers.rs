@@ -1,19 +1,22 @@
-//! The two helper containers of a pod with files. One receives the upload, and the other holds the outputs.
+//! The two helper containers of a pod with files. One puts its files in place, and the other holds the outputs.
 
 use serde_json::{Value, json};
-use tolvo_backend::Launch;
+use tolvo_backend::{Launch, Layer};
 use tolvo_model::{ByteSize, Cpus, Timespan, record::Assignment};
 
-use super::{merge::merge, user_fields::escape_dollars, volumes::add_volume};
+use super::{
+    inputs,
+    merge::merge,
+    user_fields::escape_dollars,
+    volumes::{WORK_VOLUME, add_volume},
+};
 use crate::names::{
-    COLLECT_CONTAINER, HELPER_STATE_DIRECTORY, SAVES_FILES_ANNOTATION, STAGE_CONTAINER, attempt_directory,
-    eviction_marker, queue_of,
+    COLLECT_CONTAINER, HELPER_STATE_DIRECTORY, SAVES_FILES_ANNOTATION, STAGE_CONTAINER,
+    TAKES_LAYERS_ANNOTATION, WORK_DIRECTORY, attempt_directory, eviction_marker, queue_of,
 };
 
-pub(super) const HELPER_SCRIPT: &str = include_str!("../helper.sh");
+pub(super) const HELPER_SCRIPT: &str = concat!(include_str!("../frames.sh"), include_str!("../helper.sh"));
 
-const WORK_VOLUME: &str = "tolvo-work";
-const WORK_DIRECTORY: &str = "/tolvo-work";
 pub(super) const STATE_VOLUME: &str = "tolvo-notes";
 /// Where a helper mounts more of a claim than one working directory.
 pub(super) const CLAIM_DIRECTORY: &str = "/tolvo-claim";
@@ -24,6 +27,8 @@ const MIN_LIMIT_BYTES: u64 = 256 << 20;
 const DEADLINE_MARGIN_SECONDS: u64 = 600;
 /// A larger margin, which lets a pod wait its turn when the outputs of many pods are being collected.
 const COLLECTION_MARGIN_SECONDS: u64 = 24 * 3600;
+/// A pod's deadline allows for copying its files at this speed.
+const MIN_STAGING_BYTES_PER_SECOND: u64 = 5 << 20;
 /// Kubernetes gives a pod this long to stop, unless its spec has another time.
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// A pod's only copy of its files outlasts a gateway that is down overnight.
@@ -41,6 +46,10 @@ pub(crate) struct StagingConfig {
     pub(crate) collection_timeout: Option<Timespan>,
     /// How much longer than its command an evicted pod may stay, so that its files can be saved.
     pub(crate) eviction_timeout: Timespan,
+    /// How often the checkpoint of a pod without a claim is saved.
+    pub(crate) checkpoint_interval: Timespan,
+    /// How much the cache on a claim may keep of what no job needs.
+    pub(crate) cache_size: ByteSize,
     /// The CPUs that each container requests. The default is zero, so that a job that asks for a whole node still fits.
     pub(crate) cpus: Option<Cpus>,
     /// The memory that each container requests. The default is zero too.
@@ -67,7 +76,11 @@ impl StagingConfig {
 /// Returns the annotations that a pod needs for its helper containers.
 pub(super) fn helper_annotations(launch: &Launch) -> Value {
     let saves_files = launch.job.spec.has_files() && launch.assignment.work_claim.is_none();
-    if saves_files { json!({SAVES_FILES_ANNOTATION: "true"}) } else { json!({}) }
+    if saves_files {
+        json!({SAVES_FILES_ANNOTATION: "true", TAKES_LAYERS_ANNOTATION: "true"})
+    } else {
+        json!({})
+    }
 }
 
 /// Returns the command that runs a helper container's script with these arguments.
@@ -108,14 +121,22 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
         container
     };
 
-    // Only this container sees the whole claim, and it has ended before any code of the job runs.
-    let claim_mount = claim.map(|_| json!({"name": WORK_VOLUME, "mountPath": CLAIM_DIRECTORY}));
-    let has_bundle = if spec.bundle.is_some() { "bundle" } else { "" };
     let workdir = spec.workdir.as_deref().unwrap_or_default();
-    let arguments = ["stage", &timeout, has_bundle, workdir, &directory_on_claim];
-    let mut stage = helper(STAGE_CONTAINER, &arguments, claim_mount.as_ref().unwrap_or(&work_mount));
-    let marker = json!({"configMapKeyRef": {"name": eviction_marker(&launch.name), "key": "evicted", "optional": true}});
-    merge(&mut stage, json!({"env": [{"name": "TOLVO_WAS_EVICTED", "valueFrom": marker}]}));
+    let mut stage = if claim.is_some() {
+        let layers: Vec<String> = launch.layers.iter().flat_map(Layer::describe).collect();
+        let mut arguments = vec!["stage-on-claim", &directory_on_claim, workdir];
+        arguments.extend(layers.iter().map(String::as_str));
+        // Only this container sees the whole claim, and it has ended before any code of the job runs.
+        helper(STAGE_CONTAINER, &arguments, &json!({"name": WORK_VOLUME, "mountPath": CLAIM_DIRECTORY}))
+    } else {
+        let has_files = if launch.layers.is_empty() { "" } else { "files" };
+        let mut stage = helper(STAGE_CONTAINER, &["stage", &timeout, has_files, workdir], &work_mount);
+        let marker = json!({"configMapKeyRef": {"name": eviction_marker(&launch.name), "key": "evicted", "optional": true}});
+        merge(&mut stage, json!({"env": [{"name": "TOLVO_WAS_EVICTED", "valueFrom": marker}]}));
+        stage
+    };
+    inputs::mount_linked_inputs(pod, &mut stage, launch);
+    inputs::add_built_environment(pod, launch);
     let mut init_containers = vec![stage];
     init_containers.extend(pod["initContainers"].as_array().cloned().unwrap_or_default());
     pod["initContainers"] = init_containers.into();
@@ -129,10 +150,19 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
         eviction_grace = grace.to_string();
     }
 
-    let time_limit_argument = time_limit.map(|seconds| seconds.to_string()).unwrap_or_default();
+    let as_argument = |seconds: Option<u64>| seconds.map(|seconds| seconds.to_string()).unwrap_or_default();
+    let stop_time = launch.assignment.stop_time().map(Timespan::whole_secs);
+    let time_to_save =
+        time_limit.zip(stop_time).map(|(limit, stop)| limit - stop).filter(|seconds| *seconds > 0);
     let collection_timeout = staging.collection_timeout_for(&launch.assignment).whole_secs();
-    let arguments =
-        ["hold", &timeout, &time_limit_argument, &collection_timeout.to_string(), &eviction_grace];
+    let arguments = [
+        "hold",
+        &timeout,
+        &as_argument(stop_time),
+        &collection_timeout.to_string(),
+        &eviction_grace,
+        &as_argument(time_to_save),
+    ];
     let collector = helper(COLLECT_CONTAINER, &arguments, &work_mount);
     merge(pod, json!({"containers": [collector], "shareProcessNamespace": true}));
 
@@ -144,7 +174,9 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
         } else {
             DEADLINE_MARGIN_SECONDS
         };
-        pod["activeDeadlineSeconds"] = json!(time_limit + 2 * staging.timeout.whole_secs() + margin);
+        let bytes: u64 = launch.layers.iter().map(|layer| layer.files.size).sum();
+        let staging_time = 2 * staging.timeout.whole_secs() + bytes / MIN_STAGING_BYTES_PER_SECOND;
+        pod["activeDeadlineSeconds"] = json!(time_limit + staging_time + margin);
     }
 }
 

@@ -34,6 +34,8 @@ fn rendered(spec: Value) -> Value {
 
 fn render(launch: &Launch) -> Value {
     let staging = StagingConfig {
+        cache_size: tolvo_backend::DEFAULT_CACHE_SIZE,
+        checkpoint_interval: tolvo_model::Timespan::from_secs(600),
         image: "busybox".to_owned(),
         timeout: tolvo_model::Timespan::from_secs(60),
         collection_timeout: None,

@@ -9,6 +9,7 @@ use tolvo_model::{
 
 use super::merge::merge;
 
+pub(super) const WORK_VOLUME: &str = "tolvo-work";
 const SHARED_MEMORY_PATH: &str = "/dev/shm";
 
 /// Adds a volume to the pod, and mounts it in the job's container. `mount` has the mount's fields except its name.

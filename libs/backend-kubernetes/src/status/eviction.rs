@@ -26,12 +26,23 @@ pub(crate) fn finished_run(attempt: &Attempt, snapshot: &Snapshot) -> Option<Fin
         return None;
     }
 
+    // A command with a checkpoint may have saved it and exited with 0, although its work is not done.
+    let exit_code = |pod: &Pod| pod.command_exit().map(|exit| exit.exit_code);
+    let started_at = pods.iter().filter_map(|pod| pod.started_at()).min();
+    if attempt.assignment.has_checkpoint
+        && pods.iter().all(|pod| pod.has_ended())
+        && let Some(pod) = pods
+            .iter()
+            .find(|pod| pod.is_deleted() && !ended_before_eviction(pod) && exit_code(pod) == Some(0))
+    {
+        return Some(FinishedRun { started_at, ending: outcome::ending(None, Some(pod)) });
+    }
+
     // Where the Job would be run again, an exit with 0 in the grace period counts too, as it does for Kubernetes.
     let conditions = snapshot.jobs.get(name).and_then(|job| job.status.as_ref()?.conditions.as_ref());
     let was_suspended = conditions.into_iter().flatten().any(|condition| condition.type_ == "Suspended");
     let would_restart =
         attempt.stop.is_none() && (was_suspended || queue_of(&attempt.assignment.access).is_some());
-    let exit_code = |pod: &Pod| pod.command_exit().map(|exit| exit.exit_code);
     let has_succeeded = |pod: &&Pod| {
         exit_code(pod) == Some(0) && (would_restart || !pod.is_deleted() || ended_before_eviction(pod))
     };
@@ -43,7 +54,7 @@ pub(crate) fn finished_run(attempt: &Attempt, snapshot: &Snapshot) -> Option<Fin
         failed.min_by_key(|pod| finished_at(pod))?
     };
     let ending = outcome::early_ending(&without_eviction(deciding_pod), attempt);
-    Some(FinishedRun { started_at: pods.iter().filter_map(|pod| pod.started_at()).min(), ending })
+    Some(FinishedRun { started_at, ending })
 }
 
 fn finished_at(pod: &Pod) -> Option<Timestamp> {

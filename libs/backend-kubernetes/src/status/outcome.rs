@@ -4,6 +4,7 @@ use k8s_openapi::api::{
     batch::v1::{Job, JobCondition},
     core::v1::{ContainerStateTerminated, Pod},
 };
+use tolvo_backend::ENVIRONMENT_FAILURE_PREFIX;
 use tolvo_model::{
     Cause, Failure, Timestamp,
     record::Attempt,
@@ -44,7 +45,7 @@ pub(super) fn early_ending(pod: &Pod, attempt: &Attempt) -> Ending {
     let counted_from = if attempt.assignment.has_files { pod.started_at() } else { accepted_at };
     let run_time = counted_from.map(|start| ending.at.duration_since(start).unsigned_abs());
     let has_no_other_cause = ending.failure().is_none_or(|failure| failure.cause == Cause::ExitCode);
-    match run_time.zip(attempt.assignment.granted.time) {
+    match run_time.zip(attempt.assignment.stop_time()) {
         Some((run_time, limit)) if run_time >= limit.duration() && has_no_other_cause => {
             Ending { outcome: Outcome::Failed(Failure::new(Cause::TimeLimit, TIME_LIMIT)), ..ending }
         }
@@ -140,6 +141,16 @@ fn startup_failure(pod: &Pod, exit: Option<&ContainerStateTerminated>) -> Option
         let message =
             format!("its files could not be put in place: {}", last_line.unwrap_or("no cause was given"));
         return Some(Failure::new(Cause::Environment, message));
+    }
+
+    if exit
+        .and_then(|exit| exit.message.as_ref())
+        .is_some_and(|message| message.starts_with(ENVIRONMENT_FAILURE_PREFIX))
+    {
+        return Some(Failure::new(
+            Cause::Environment,
+            "the job's environment could not be built; its log has the cause",
+        ));
     }
 
     let message = match exit {

@@ -50,6 +50,7 @@ impl AccountLeader<'_> {
             self.log_loop(),
             self.transfer_loop(),
             self.file_hold_loop(),
+            self.checkpoint_loop(),
             self.run_on_changes(QueueKind::RemoveFiles, "remove files", remove_files),
         );
     }

@@ -15,7 +15,7 @@ use tolvo_model::{
 };
 use tolvo_store::{Error, StoredCleanup};
 
-use super::{Leader, await_while_polling, collect::TransferError};
+use super::{Leader, await_while_polling, transfer_error::TransferError};
 use crate::ok_or_log;
 
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(15);

@@ -3,77 +3,50 @@
 use std::time::Duration;
 
 use tolvo_backend::{ClusterError, NodeFiles};
-use tolvo_files::{ArchiveId, ArchiveKind, Disk, OutputCollector, StoredOutputs};
+use tolvo_files::{ArchiveId, ArchiveKind, OutputCollector, StoredOutputs};
 use tolvo_model::{
     JobSpec, Timestamp, Warning, WarningCode,
     kept_files::WorkingFiles,
-    record::{Attempt, Collected, Job},
+    record::{Attempt, Collected, Job, Task},
+    spec::path_parts,
     transition::Fact,
 };
 use tolvo_storage_quota::{ProjectStorage, Reservation};
 
-use super::Leader;
+use super::{
+    Leader,
+    checkpoints::{FinalCheckpoint, disk_of},
+    transfer_error::TransferError,
+};
 use crate::{changes::ProposedChange, ok_or_log};
 
 /// How often the files are read if `tar` reports errors. The last try is stored despite its errors.
 const MAX_TRIES: u32 = 3;
 /// If the gateway cannot store a pod's files for this long, they are left in the pod for their owner to download.
-const STORE_TIMEOUT: Duration = Duration::from_mins(10);
+pub(super) const STORE_TIMEOUT: Duration = Duration::from_mins(10);
 /// If a directory cannot be measured for this long, its task ends without that. Cleanup measures it later.
 const MEASURE_TIMEOUT: Duration = Duration::from_mins(1);
-
-/// Why files could not be moved between the gateway and a cluster.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum TransferError {
-    #[error(transparent)]
-    Cluster(#[from] ClusterError),
-    #[error(transparent)]
-    Files(#[from] tolvo_files::Error),
-    #[error(transparent)]
-    Store(#[from] tolvo_store::Error),
-}
-
-impl From<tolvo_storage_quota::Error> for TransferError {
-    fn from(error: tolvo_storage_quota::Error) -> Self {
-        match error {
-            tolvo_storage_quota::Error::Files(error) => Self::Files(error),
-            tolvo_storage_quota::Error::Store(error) => Self::Store(error),
-        }
-    }
-}
-
-impl TransferError {
-    /// Returns a message that is safe to show to users. The error's own text may name paths on the gateway, or files
-    /// that only the job's owner may know about.
-    fn user_message(&self) -> String {
-        match self {
-            Self::Cluster(error) => error.to_string(),
-            Self::Files(tolvo_files::Error::Transfer(_) | tolvo_files::Error::InvalidArchive(_)) => {
-                "the transfer from the cluster broke off".to_owned()
-            }
-            Self::Files(_) | Self::Store(_) => {
-                "the gateway cannot store files; its log has the cause".to_owned()
-            }
-        }
-    }
-}
 
 impl Leader<'_> {
     pub(super) async fn collect_and_record(
         &self,
         job: &Job,
-        task: u32,
+        task: &Task,
         attempt: &Attempt,
     ) -> Result<(), TransferError> {
         let key = job.submission.key();
-        let archive =
-            ArchiveId { job: key.clone(), task, attempt: attempt.number, kind: ArchiveKind::Outputs };
+        let archive = ArchiveId {
+            job: key.clone(),
+            task: task.index,
+            attempt: attempt.number,
+            kind: ArchiveKind::Outputs,
+        };
         let record = |fact| {
             let change = attempt.change(fact);
             self.engine.apply_changes(vec![ProposedChange { job: &key, progress: &job.progress, change }])
         };
 
-        let result = self.collect(job, attempt, &archive).await;
+        let result = self.collect(job, task, attempt, &archive).await;
         let has_used_saved_files = result.is_ok() && !attempt.saved_files.is_empty();
         let collected = match result {
             Ok(collected) => collected,
@@ -110,15 +83,45 @@ impl Leader<'_> {
     }
 
     /// Returns whether copying has been failing for `timeout`, or for the cluster's `copy_timeout` if that is shorter.
-    fn has_failed_for(&self, attempt: &Attempt, timeout: Duration) -> bool {
+    pub(super) fn has_failed_for(&self, attempt: &Attempt, timeout: Duration) -> bool {
         attempt.copy_error_older_than(timeout.min(self.times.copy_timeout), Timestamp::now()).is_some()
     }
 
     async fn collect(
         &self,
         job: &Job,
+        task: &Task,
         attempt: &Attempt,
         archive: &ArchiveId,
+    ) -> Result<Collected, TransferError> {
+        let spec = &job.submission.spec;
+        let checkpoint = self.save_final_checkpoint(job, task, attempt).await?;
+        // A long chain of pods would otherwise store a copy of its checkpoint for each attempt.
+        let checkpoint_is_separate = checkpoint == FinalCheckpoint::Stored
+            && !attempt.assignment.has_lasting_disk()
+            && attempt.saved_files.is_empty()
+            && !spec.checkpoint_may_be_an_output()
+            && job.progress.retry.as_ref().is_some_and(|retry| task.may_be_retried(retry));
+        let excluded = if checkpoint_is_separate { &spec.checkpoint[..] } else { &[] };
+
+        let mut collected =
+            Collected { checkpoint_is_separate, ..self.store_files(job, attempt, archive, excluded).await? };
+        if let FinalCheckpoint::Failed(reason) = checkpoint {
+            let message = format!("the checkpoint could not be stored: {reason}");
+            collected.warnings.push(Warning::new(WarningCode::OutputMissing, message).about("checkpoint"));
+            collected.checkpoint_error = Some(reason);
+        }
+        self.export_outputs(spec, attempt, archive, &mut collected).await?;
+        Ok(collected)
+    }
+
+    /// Stores the named outputs, and a pod's other files except those that match `excluded`.
+    async fn store_files(
+        &self,
+        job: &Job,
+        attempt: &Attempt,
+        archive: &ArchiveId,
+        excluded: &[String],
     ) -> Result<Collected, TransferError> {
         let spec = &job.submission.spec;
         let measured =
@@ -131,11 +134,11 @@ impl Leader<'_> {
         let engine = self.engine;
         let storage = ProjectStorage::new(&engine.store, &engine.files, &engine.policy, &archive.job.project);
         let reservation = storage.begin_collection();
-        let mut collector = self.read_nodes(attempt, spec, archive, &reservation).await?;
+        let mut collector = self.read_nodes(attempt, spec, archive, &reservation, excluded).await?;
         for _ in 1..MAX_TRIES {
             if collector.saw_tar_errors() {
                 drop(collector);
-                collector = self.read_nodes(attempt, spec, archive, &reservation).await?;
+                collector = self.read_nodes(attempt, spec, archive, &reservation, excluded).await?;
             }
         }
 
@@ -164,12 +167,16 @@ impl Leader<'_> {
         spec: &JobSpec,
         archive: &ArchiveId,
         reservation: &Reservation,
+        excluded: &[String],
     ) -> Result<OutputCollector, TransferError> {
         let has_lasting_disk = attempt.assignment.has_lasting_disk();
-        let workdir = spec.workdir.clone().unwrap_or_else(|| ".".to_owned());
-        let disk = if has_lasting_disk { Disk::Persistent } else { Disk::Ephemeral { workdir } };
-        let room = reservation.room().await?;
-        let mut collector = OutputCollector::new(&self.engine.files, &spec.outputs, disk)?.within_quota(room);
+        let linked_inputs = spec.inputs.iter().filter(|input| !input.is_copied());
+        let mut collector = OutputCollector::new(&self.engine.files, &spec.outputs, disk_of(attempt, spec))?
+            .within_quota(reservation.room().await?)
+            .ignoring_links(
+                linked_inputs.map(|input| path_parts(&input.path).into_iter().collect()).collect(),
+            )
+            .excluding(excluded);
         let files = self.backend.files();
 
         // The named outputs of all nodes come first, so that the other files cannot use up the size limit.

@@ -10,7 +10,7 @@ use tolvo_model::{
 };
 use tolvo_storage_quota::ProjectStorage;
 
-use super::{Leader, collect::TransferError};
+use super::{Leader, transfer_error::TransferError};
 use crate::changes::ProposedChange;
 
 /// The grace periods of all nodes run at the same time.

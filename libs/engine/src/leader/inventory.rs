@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until};
 use tolvo_backend::{ClusterError, MeteredScheduler};
-use tolvo_model::{Timestamp, cluster::ClusterStatus, identity::RunAs, policy::IdentityMapping};
+use tolvo_model::{
+    Timestamp, cluster::ClusterStatus, identity::RunAs, locality::DataLocality, policy::IdentityMapping,
+};
 use tolvo_store::Error;
 
 use super::{
@@ -182,7 +184,7 @@ impl Leader<'_> {
         status.stale_at = asked_at.checked_add(lifetime).ok();
         status.checked_at = self.backend.capabilities().metered_scheduler.map(|_| asked_at);
 
-        self.store.save_status(self.cluster, &status).await?;
+        self.save_status(status).await?;
         Ok(RoundOutcome::Complete)
     }
 
@@ -195,7 +197,27 @@ impl Leader<'_> {
         if previous.outage.as_ref() != Some(&message) {
             tracing::warn!(error = error.detail(), "the cluster cannot be reached");
         }
-        self.store.save_status(self.cluster, &ClusterStatus { outage: Some(message), ..previous }).await?;
+        self.save_status(ClusterStatus { outage: Some(message), ..previous }).await?;
         Ok(RoundOutcome::Incomplete)
+    }
+
+    async fn save_status(&self, status: ClusterStatus) -> Result<(), Error> {
+        let locality = self.locality.lock().await;
+        self.store.save_status(self.cluster, &ClusterStatus { data: locality.clone(), ..status }).await
+    }
+
+    /// Changes what routing knows about the cluster's data sets.
+    pub(super) async fn update_locality(&self, update: impl FnOnce(&mut DataLocality)) {
+        let mut locality = self.locality.lock().await;
+        let before = locality.clone();
+        update(&mut locality);
+        if *locality != before {
+            let save = async {
+                let status =
+                    ClusterStatus { data: locality.clone(), ..self.store.status(self.cluster).await? };
+                self.store.save_status(self.cluster, &status).await
+            };
+            ok_or_log("record the cluster's data sets", save.await);
+        }
     }
 }

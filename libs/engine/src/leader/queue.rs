@@ -125,11 +125,17 @@ impl WorkQueue {
 
     /// Returns all jobs, oldest first.
     pub(super) fn jobs(&self) -> Vec<Arc<ActiveJob>> {
-        self.oldest_jobs(usize::MAX)
+        self.oldest_jobs(usize::MAX, |_| true)
     }
 
-    pub(super) fn oldest_jobs(&self, limit: usize) -> Vec<Arc<ActiveJob>> {
-        self.state.lock().jobs.iter().take(limit).map(|JobById(job)| job.clone()).collect()
+    pub(super) fn oldest_jobs(
+        &self,
+        limit: usize,
+        is_wanted: impl Fn(&JobId) -> bool,
+    ) -> Vec<Arc<ActiveJob>> {
+        let state = self.state.lock();
+        let wanted = state.jobs.iter().filter(|JobById(job)| is_wanted(&job.key.id));
+        wanted.take(limit).map(|JobById(job)| job.clone()).collect()
     }
 
     pub(super) fn job(&self, id: &JobId) -> Option<Arc<ActiveJob>> {
@@ -158,6 +164,11 @@ impl WorkQueue {
     /// Has the next regular round cover all jobs.
     pub(super) fn mark_all(&self) {
         self.state.lock().are_all_marked = true;
+    }
+
+    /// Ends a wait as a change to a job does.
+    pub(super) fn wake(&self) {
+        self.changed.notify_one();
     }
 
     /// Has the loop start its next round at once.

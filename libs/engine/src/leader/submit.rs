@@ -11,7 +11,7 @@ use tolvo_backend::Launch;
 use tolvo_model::{
     AttemptName, Timestamp,
     names::JobKey,
-    observation::SubmitOutcome,
+    observation::{SubmitError, SubmitOutcome},
     record::{Assignment, Attempt, Job, Progress, Task},
     size_limits::{ByteBudget, json_size},
     steps::{AttemptStep, Step},
@@ -21,7 +21,10 @@ use tolvo_store::{ActiveJob, Error, JobRead, MAX_READ_BYTES};
 use tolvo_telemetry::trace;
 use tracing::{Span, field::Empty, info_span};
 
-use super::{Leader, account::AccountLeader, inventory::InventoryTrigger, queue::QueueKind};
+use super::{
+    Leader, account::AccountLeader, inventory::InventoryTrigger, preparations::Preparations,
+    queue::QueueKind, staging::LaunchFiles,
+};
 use crate::{RoundOutcome, changes::ProposedChange, ok_or_log};
 
 /// The most jobs that one account submits in a batch. It limits memory, and the time until the first reply.
@@ -42,15 +45,21 @@ struct RecordedAttempt {
 
 impl AccountLeader<'_> {
     pub(super) async fn submit_loop(self) {
+        let (preparations, requests) = Preparations::new(self);
+        tokio::join!(self.submit_prepared_jobs(&preparations), preparations.run(requests));
+    }
+
+    async fn submit_prepared_jobs(self, preparations: &Preparations<'_>) {
         let queue = self.queues.get(QueueKind::Submit);
         loop {
-            let oldest = queue.oldest_jobs(MAX_BATCH_SIZE);
+            preparations.forget_used_results();
+            let oldest = queue.oldest_jobs(MAX_BATCH_SIZE, |job| !preparations.is_waiting(job));
             if oldest.is_empty() {
                 queue.wait_for_work().await;
                 continue;
             }
 
-            let submitted = ok_or_log("submit jobs", self.submit_batch(&oldest).await);
+            let submitted = ok_or_log("submit jobs", self.submit_batch(&oldest, preparations).await);
             let updated = ok_or_log("read the cluster's jobs", self.leader.update_queues().await);
             // Without this pause, a store that refuses writes would be retried in a tight loop.
             if submitted != Some(RoundOutcome::Complete) || updated.is_none() {
@@ -60,7 +69,7 @@ impl AccountLeader<'_> {
     }
 
     /// Returns the task's step if it is to be submitted for this account, for the first time or again.
-    fn submit_step(self, task: &Task) -> Option<Step<'_>> {
+    pub(super) fn submit_step(self, task: &Task) -> Option<Step<'_>> {
         task.next_steps().find(|step| {
             QueueKind::for_step(*step) == Some(QueueKind::Submit)
                 && step.assignment().is_some_and(|assignment| {
@@ -71,7 +80,11 @@ impl AccountLeader<'_> {
 
     /// The round counts as incomplete if nothing could be sent to the cluster.
     #[tracing::instrument(level = "debug", skip_all, fields(jobs = due.len()))]
-    async fn submit_batch(self, due: &[Arc<ActiveJob>]) -> Result<RoundOutcome, Error> {
+    async fn submit_batch(
+        self,
+        due: &[Arc<ActiveJob>],
+        files: &Preparations<'_>,
+    ) -> Result<RoundOutcome, Error> {
         let leader = self.leader;
         let requests: Vec<JobRead> = due.iter().map(|job| (&job.key, Some(&job.progress))).collect();
         let jobs = leader.store.first_whole_jobs(&requests).await?;
@@ -85,8 +98,11 @@ impl AccountLeader<'_> {
             for task in &job.progress.tasks {
                 if let Some(step) = self.submit_step(task)
                     && budget.admit(launch_bytes)
+                    && let Some(assignment) = step.assignment()
+                    && let Some(files) =
+                        files.files_for(&job.submission, task, attempt_number(task), assignment)
                 {
-                    preparations.push(leader.prepare(key, job, task, step));
+                    preparations.push(leader.prepare(key, job, task, step, files));
                 }
             }
         }
@@ -145,10 +161,13 @@ impl Leader<'_> {
         job: &'r Job,
         task: &Task,
         step: Step<'_>,
+        files: Result<LaunchFiles, SubmitError>,
     ) -> Option<(ProposedChange<'r>, Option<Launch>)> {
         let (decision, launch) = match step {
-            Step::Submit(assignment) => self.prepare_new_attempt(key, job, task, assignment).await,
-            Step::Attempt(attempt, AttemptStep::Resubmit) => self.prepare_resubmit(job, task, attempt).await,
+            Step::Submit(assignment) => self.prepare_new_attempt(key, job, task, assignment, files).await,
+            Step::Attempt(attempt, AttemptStep::Resubmit) => {
+                self.prepare_resubmit(job, task, attempt, files).await
+            }
             _ => return None,
         };
         Some((ProposedChange { job: key, progress: &job.progress, change: task.change(decision) }, launch))
@@ -160,6 +179,7 @@ impl Leader<'_> {
         job: &Job,
         task: &Task,
         assignment: &Assignment,
+        files: Result<LaunchFiles, SubmitError>,
     ) -> (Decision, Option<Launch>) {
         let name = AttemptName::new(&key.id, task.index, rand::random());
         // This keeps the orphan sweep away from what is prepared, while the rest of the batch is still being prepared.
@@ -169,7 +189,7 @@ impl Leader<'_> {
         let outline =
             Launch::outline(name.clone(), job.submission.clone(), task.index, number, assignment.clone());
         let prepared = async {
-            let launch = self.engine.add_secrets_and_bundle(outline).await?;
+            let launch = self.complete(outline, files).await?;
             self.backend.prepare(&launch).await.map(|()| launch)
         };
         match prepared.await {
@@ -183,11 +203,21 @@ impl Leader<'_> {
         }
     }
 
+    async fn complete(
+        &self,
+        outline: Launch,
+        files: Result<LaunchFiles, SubmitError>,
+    ) -> Result<Launch, SubmitError> {
+        let LaunchFiles { layers, build_files, failed_build } = files?;
+        self.engine.add_secrets(Launch { layers, build_files, failed_build, ..outline }).await
+    }
+
     async fn prepare_resubmit(
         &self,
         job: &Job,
         task: &Task,
         attempt: &Attempt,
+        files: Result<LaunchFiles, SubmitError>,
     ) -> (Decision, Option<Launch>) {
         let outline = Launch::outline(
             attempt.name.clone(),
@@ -196,7 +226,7 @@ impl Leader<'_> {
             attempt.number,
             attempt.assignment.clone(),
         );
-        match self.engine.add_secrets_and_bundle(outline).await {
+        match self.complete(outline, files).await {
             Ok(launch) => (Decision::Resubmit, Some(launch)),
             Err(error) => (Decision::CannotResubmit(error), None),
         }
@@ -208,7 +238,7 @@ impl RecordedAttempt {
     fn report(&self, launch: &Launch, reply: SubmitOutcome) -> ProposedChange<'_> {
         match &reply {
             SubmitOutcome::Accepted { native_id } => self.span.record("native_id", native_id),
-            SubmitOutcome::NotTaken(_) | SubmitOutcome::Unknown(_) => {
+            SubmitOutcome::NotTaken(_) | SubmitOutcome::Unknown(_) | SubmitOutcome::Failed(_) => {
                 self.span.record("otel.status_code", "error")
             }
         };
@@ -217,6 +247,11 @@ impl RecordedAttempt {
         let change = Change::Learned { attempt: launch.name.clone(), fact: Fact::Submitted(reply) };
         ProposedChange { job: &self.job, progress: &self.progress, change }
     }
+}
+
+/// Returns the number of the attempt that is to be submitted, for the first time or again.
+fn attempt_number(task: &Task) -> u32 {
+    task.live_attempt().map_or_else(|| task.next_attempt_number(), |attempt| attempt.number)
 }
 
 /// Starts a span for the submission in the job's own trace, because one call to the cluster serves many jobs. The

@@ -11,16 +11,10 @@ use futures::{
     stream::{self, FuturesUnordered},
 };
 use tokio::{sync::Semaphore, time::sleep};
-use tolvo_backend::StagedFiles;
-use tolvo_files::{ArchiveId, ArchiveKind};
-use tolvo_model::{
-    UserId,
-    record::{Attempt, Submission},
-    steps::AttemptStep,
-};
+use tolvo_model::{UserId, steps::AttemptStep};
 use tolvo_store::JobRead;
 
-use super::{Leader, account::AccountLeader, collect::TransferError, queue::QueueKind};
+use super::{Leader, account::AccountLeader, queue::QueueKind, transfer_error::TransferError};
 use crate::ok_or_log;
 
 /// The limit is for each user and each direction, so that one user's large files delay nobody else's.
@@ -110,37 +104,17 @@ impl Leader<'_> {
         step: AttemptStep,
     ) -> Result<(), TransferError> {
         let Some(job) = self.store.job_summary(key, known).await? else { return Ok(()) };
-        let mut attempts = job.progress.task(task).into_iter().flat_map(|task| &task.attempts);
-        let Some(attempt) = attempts.find(|attempt| attempt.number == number && attempt.needs(step)) else {
+        let Some(task) = job.progress.task(task) else { return Ok(()) };
+        let Some(attempt) =
+            task.attempts.iter().find(|attempt| attempt.number == number && attempt.needs(step))
+        else {
             return Ok(());
         };
         match step {
-            AttemptStep::StageUpload => self.stage_upload(&job.submission, task, attempt).await,
-            AttemptStep::SaveFiles => self.save_evicted_files(&job, task, attempt).await,
+            AttemptStep::StageUpload => Ok(self.stage_in_pods(&job.submission, task, attempt).await?),
+            AttemptStep::SaveFiles => self.save_evicted_files(&job, task.index, attempt).await,
             AttemptStep::CollectFiles => self.collect_and_record(&job, task, attempt).await,
             _ => Ok(()),
         }
-    }
-
-    async fn stage_upload(
-        &self,
-        job: &Submission,
-        task: u32,
-        attempt: &Attempt,
-    ) -> Result<(), TransferError> {
-        let Some(staging) = self.backend.capabilities().upload_staging else { return Ok(()) };
-        let store = self.engine.files.clone();
-        let archive = |node| ArchiveId {
-            job: job.key(),
-            task,
-            attempt: attempt.number,
-            kind: ArchiveKind::EvictedRun { node },
-        };
-        let files = StagedFiles {
-            bundle: job.spec.bundle.as_ref().map(|bundle| store.bundle(&job.project, bundle)),
-            saved: attempt.saved_files.iter().map(|saved| (saved.node, archive(saved.node))).collect(),
-            store,
-        };
-        Ok(staging.stage(attempt, &files).await?)
     }
 }

@@ -3,14 +3,14 @@
 //! The copy is unpacked in the job's next pod. It therefore keeps entries that a download may not have, such as the link
 //! from a virtual environment to its interpreter. They are checked if they are ever collected.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use flate2::bufread::MultiGzDecoder;
 use tolvo_archive::{Attributes, for_each_entry};
 
 use super::OutputCollector;
 use crate::{
-    download::{PathFilter, node_directory},
+    download::{PathFilter, node_directory, without_dots},
     error::Error,
     script::MAX_ARCHIVED_FILES,
     script_reply::{Listing, read_archives},
@@ -89,8 +89,4 @@ impl OutputCollector {
         })
         .await
     }
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    path.components().filter(|part| *part != Component::CurDir).collect()
 }

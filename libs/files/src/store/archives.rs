@@ -1,7 +1,8 @@
 //! The stored archives of attempts that have ended.
 //!
 //! `PROJECT/outputs/JOB/TASK-ATTEMPT` holds the named outputs, and `PROJECT/outputs/JOB/TASK-ATTEMPT.others`
-//! holds a pod's other files. Until those are stored, `TASK-ATTEMPT.evicted-NODE` may hold the files of an evicted pod.
+//! holds a pod's other files. `TASK-ATTEMPT.checkpoint` holds a task's last checkpoint.
+//! Until a pod's files are stored, `TASK-ATTEMPT.evicted-NODE` may hold the files of an evicted pod.
 //! An empty object of the same name under `PROJECT/downloaded` records when the
 //! job's owner last downloaded the archive.
 
@@ -20,8 +21,10 @@ use super::{
 use crate::{error::Error, stream::run_blocking, temp_file::TempArchiveFile};
 
 pub(super) const ARCHIVES: &str = "outputs";
+pub(super) const INDEXES: &str = "indexes";
 const DOWNLOAD_MARKERS: &str = "downloaded";
 const OTHER_FILES_SUFFIX: &str = ".others";
+const CHECKPOINT_SUFFIX: &str = ".checkpoint";
 
 /// Which of an attempt's archives is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,8 @@ pub enum ArchiveKind {
     Outputs,
     /// The other files that a pod created or changed.
     OtherFiles,
+    /// The files that the job's `checkpoint` names.
+    Checkpoint,
     /// All that the pod of one node had created or changed when it was evicted. Users never get this archive, because
     /// its entries have not been checked.
     EvictedRun { node: u32 },
@@ -45,10 +50,15 @@ pub struct ArchiveId {
 }
 
 impl ArchiveId {
-    fn key(&self, directory: &str) -> Key {
+    pub(crate) fn archive_key(&self) -> Key {
+        self.key(ARCHIVES)
+    }
+
+    pub(super) fn key(&self, directory: &str) -> Key {
         let suffix = match self.kind {
             ArchiveKind::Outputs => String::new(),
             ArchiveKind::OtherFiles => OTHER_FILES_SUFFIX.to_owned(),
+            ArchiveKind::Checkpoint => CHECKPOINT_SUFFIX.to_owned(),
             ArchiveKind::EvictedRun { node } => format!(".evicted-{node}"),
         };
         let name = format!("{}-{}{suffix}", self.task, self.attempt);
@@ -101,7 +111,11 @@ impl StoredArchive {
         self.download_marker.is_some()
     }
 
-    pub const fn has_expired(&self, retention: Retention) -> bool {
+    pub fn is_checkpoint(&self) -> bool {
+        self.key.as_ref().ends_with(CHECKPOINT_SUFFIX)
+    }
+
+    pub fn has_expired(&self, retention: Retention) -> bool {
         match retention {
             Retention::UntilDownloaded => self.was_downloaded_long_ago,
             Retention::SinceStored => self.was_stored_long_ago,
@@ -153,6 +167,16 @@ impl FileStore {
         self.get(&id.key(ARCHIVES)).await
     }
 
+    /// Opens an archive at `offset`. The size of the download is that of the whole archive.
+    pub async fn archive_from(&self, id: &ArchiveId, offset: u64) -> Result<Option<Download>, Error> {
+        self.get_from(&id.key(ARCHIVES), offset).await
+    }
+
+    /// Returns an archive's size, or `None` if it was never stored or has expired.
+    pub async fn archive_size(&self, id: &ArchiveId) -> Result<Option<u64>, Error> {
+        Ok(self.head(&id.key(ARCHIVES)).await?.map(|object| object.size))
+    }
+
     /// Records that the job's owner has downloaded the whole archive.
     pub async fn record_download(&self, id: &ArchiveId) -> Result<(), Error> {
         self.touch(&id.key(DOWNLOAD_MARKERS)).await
@@ -188,6 +212,12 @@ impl FileStore {
         if let Some(marker) = &archive.download_marker {
             self.remove(marker).await?;
         }
+        let index = archive
+            .key
+            .parts()
+            .enumerate()
+            .map(|(position, part)| if position == 1 { INDEXES.into() } else { part });
+        self.remove(&index.collect()).await?;
         self.remove(&archive.key).await
     }
 
@@ -196,12 +226,13 @@ impl FileStore {
         self.remove(&id.key(ARCHIVES)).await
     }
 
-    /// Removes the outputs and the other files of the attempt that `id` belongs to.
+    /// Removes the outputs, the other files and the checkpoint of the attempt that `id` belongs to.
     pub async fn remove_archives(&self, id: &ArchiveId) -> Result<(), Error> {
-        for kind in [ArchiveKind::Outputs, ArchiveKind::OtherFiles] {
+        for kind in [ArchiveKind::Outputs, ArchiveKind::OtherFiles, ArchiveKind::Checkpoint] {
             let id = ArchiveId { kind, ..id.clone() };
-            self.remove(&id.key(DOWNLOAD_MARKERS)).await?;
-            self.remove(&id.key(ARCHIVES)).await?;
+            for directory in [DOWNLOAD_MARKERS, INDEXES, ARCHIVES] {
+                self.remove(&id.key(directory)).await?;
+            }
         }
         Ok(())
     }
@@ -209,6 +240,7 @@ impl FileStore {
     /// Removes every archive of a job, and returns the packed size of each.
     pub async fn remove_job_archives(&self, job: &JobKey) -> Result<Vec<u64>, Error> {
         self.remove_job_objects(job, DOWNLOAD_MARKERS).await?;
+        self.remove_job_objects(job, INDEXES).await?;
         self.remove_job_objects(job, ARCHIVES).await
     }
 

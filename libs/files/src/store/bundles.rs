@@ -1,7 +1,8 @@
 //! Stored bundles, which are the uploaded directories that jobs start in.
 //!
-//! `PROJECT/bundles/ID` holds a bundle. The empty object `PROJECT/used/ID` is written each time a job is about
-//! to use it. Expiry needs only the ages of those two objects.
+//! `PROJECT/bundles/ID` holds a bundle that was sent as an archive, and `PROJECT/trees/ID` the root of one that was sent
+//! as a tree. The empty object `PROJECT/used/ID` is written each time a job is about to use it.
+//! Expiry needs only the ages of those two objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,8 +10,11 @@ use futures::TryStreamExt;
 use object_store::{ObjectMeta, path::Path as Key};
 use tolvo_model::{BundleId, ProjectName, Timestamp};
 
-use super::objects::{Download, FileStore, modified_at};
-use crate::{error::Error, temp_file::remove_abandoned};
+use super::{
+    objects::{Download, FileStore, key, modified_at},
+    trees::{TREES, TreeRoot},
+};
+use crate::{error::Error, file_set::FileSet, temp_file::remove_abandoned};
 
 pub(super) const BUNDLES: &str = "bundles";
 const USE_MARKERS: &str = "used";
@@ -19,7 +23,7 @@ const USE_MARKERS: &str = "used";
 #[derive(Clone, Debug)]
 pub struct StoredBundle {
     pub id: BundleId,
-    /// The packed size.
+    /// The size of its archive, or of the files of its tree.
     pub size: u64,
     /// When the bundle was last uploaded, or a job was last about to use it.
     pub used_at: Timestamp,
@@ -34,14 +38,28 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// Returns the packed size, or `None` if the bundle has expired.
+    /// Returns the size of its archive or of the files of its tree, or `None` if the bundle has expired.
     pub async fn size(&self) -> Result<Option<u64>, Error> {
-        let object = self.store.head(&key(&self.project, BUNDLES, &self.id)).await?;
-        Ok(object.map(|object| object.size))
+        Ok(self.files().await?.map(|files| files.size))
     }
 
-    /// Returns the content, or `None` if the bundle has expired.
-    pub async fn open(&self) -> Result<Option<Download>, Error> {
+    /// Returns `None` if the bundle has expired.
+    pub async fn files(&self) -> Result<Option<FileSet>, Error> {
+        let Self { store, project, id } = self;
+        if let Some(root) = self.tree().await? {
+            return Ok(Some(FileSet::of_tree(store, project, root)));
+        }
+        let key = key(project, BUNDLES, id);
+        Ok(store.head(&key).await?.map(|archive| FileSet::of_archive_at(store, project, key, archive.size)))
+    }
+
+    /// Returns `None` unless the bundle was sent as a tree.
+    pub async fn tree(&self) -> Result<Option<TreeRoot>, Error> {
+        self.store.root_at(&key(&self.project, TREES, &self.id)).await
+    }
+
+    /// Returns the archive, or `None` unless the bundle was sent as one.
+    pub async fn open_archive(&self) -> Result<Option<Download>, Error> {
         self.store.get(&key(&self.project, BUNDLES, &self.id)).await
     }
 
@@ -50,15 +68,13 @@ impl Bundle {
         self.store.touch(&key(&self.project, USE_MARKERS, &self.id)).await
     }
 
-    /// Removes the bundle if it exists.
+    /// Removes the bundle if it exists. [`FileStore::remove_unused_blobs`] then frees the space of a tree.
     pub async fn remove(&self) -> Result<(), Error> {
-        self.store.remove(&key(&self.project, BUNDLES, &self.id)).await?;
-        self.store.remove(&key(&self.project, USE_MARKERS, &self.id)).await
+        for directory in [BUNDLES, TREES, USE_MARKERS] {
+            self.store.remove(&key(&self.project, directory, &self.id)).await?;
+        }
+        Ok(())
     }
-}
-
-pub(super) fn key(project: &ProjectName, directory: &str, id: impl AsRef<str>) -> Key {
-    Key::from_iter([project.as_str(), directory, id.as_ref()])
 }
 
 impl FileStore {
@@ -70,7 +86,11 @@ impl FileStore {
     /// Lists a project's bundles, ordered by id.
     pub async fn bundles(&self, project: &ProjectName) -> Result<Vec<StoredBundle>, Error> {
         let markers = self.list_by_bundle(project, USE_MARKERS).await?;
-        let bundles = self.list_by_bundle(project, BUNDLES).await?.into_iter().map(|(id, object)| {
+        let mut objects = self.list_by_bundle(project, BUNDLES).await?;
+        for (object, root) in self.roots_under(project, TREES).await? {
+            objects.insert(root.digest().to_bundle_id(), ObjectMeta { size: root.size, ..object });
+        }
+        let bundles = objects.into_iter().map(|(id, object)| {
             let uploaded_at = modified_at(&object);
             let used_at = markers.get(&id).map_or(uploaded_at, |marker| modified_at(marker).max(uploaded_at));
             StoredBundle { id, size: object.size, used_at }
@@ -87,15 +107,15 @@ impl FileStore {
         now: Timestamp,
     ) -> Result<Vec<BundleId>, Error> {
         let mut removed = Vec::new();
-        // Only these two prefixes are listed, so other data in the same directory or bucket is never touched.
-        for directory in [BUNDLES, USE_MARKERS] {
+        // Only these prefixes are listed, so other data in the same directory or bucket is never touched.
+        for directory in [BUNDLES, TREES, USE_MARKERS] {
             let mut objects = self.objects.list(Some(&Key::from_iter([project.as_str(), directory])));
             while let Some(object) = objects.try_next().await? {
                 let id = object.location.filename().unwrap_or_default();
                 if !self.is_past_retention(&object, now) || needed.contains(id) {
                     continue;
                 }
-                if directory == BUNDLES {
+                if directory != USE_MARKERS {
                     if self.was_used_recently(project, id, now).await? {
                         continue;
                     }

@@ -38,12 +38,7 @@ impl FileStore {
 
     /// Returns a file's content, or `None` if there is no such file.
     pub async fn log_file(&self, job: &JobKey, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        let content = async { self.objects.get(&file_key(job, name)).await?.bytes().await };
-        match content.await {
-            Ok(content) => Ok(Some(content.into())),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        Ok(self.get_small(&file_key(job, name)).await?.map(Vec::from))
     }
 
     /// Removes a file if it exists.

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{DirBuilder, File},
-    io::{self, Seek},
+    io::{self, Seek, SeekFrom},
     os::unix::fs::DirBuilderExt,
     path::Path,
     sync::Arc,
@@ -11,12 +11,14 @@ use std::{
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::{
-    ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload, local::LocalFileSystem, path::Path as Key,
+    GetOptions, GetRange, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload,
+    local::LocalFileSystem, path::Path as Key,
 };
 use tokio::io::AsyncReadExt;
-use tolvo_model::{ByteSize, Timespan, Timestamp};
+use tokio_util::io::ReaderStream;
+use tolvo_model::{ByteSize, ProjectName, Timespan, Timestamp};
 
-use super::{activity::Activity, settings::Settings};
+use super::{activity::Activity, bucket_connections::Buckets, settings::Settings};
 use crate::{
     error::Error,
     stream::{ByteStream, CHUNK_SIZE},
@@ -27,6 +29,8 @@ use crate::{
 const MIN_PART_BYTES: u64 = 5 << 20;
 /// The most parts that S3 accepts in a multipart upload.
 const MAX_PARTS: u64 = 10_000;
+/// The size of the largest object that S3 accepts.
+pub(super) const MAX_UPLOAD_BYTES: u64 = 5 << 40;
 /// The directory for archives that are still being written. No project can have this name.
 pub(super) const INCOMING_DIRECTORY: &str = ".incoming";
 
@@ -39,6 +43,7 @@ pub struct FileStore {
     pub(super) incoming_dir: Arc<Path>,
     pub(super) settings: Arc<Settings>,
     pub(super) activity: Arc<Activity>,
+    pub(super) buckets: Arc<Buckets>,
 }
 
 /// The content of a stored object.
@@ -72,6 +77,7 @@ impl FileStore {
             incoming_dir: incoming_dir.into(),
             settings: Arc::new(settings.clone()),
             activity: Arc::default(),
+            buckets: Arc::new(Buckets::connect(&settings.buckets)?),
         })
     }
 
@@ -82,9 +88,15 @@ impl FileStore {
         Ok(self.objects.delete(&key).await?)
     }
 
-    /// The maximum packed size of one upload.
-    pub fn bundle_limit(&self) -> ByteSize {
+    /// The setting `files.bundle_limit`.
+    pub fn bundle_limit(&self) -> Option<ByteSize> {
         self.settings.bundle_limit
+    }
+
+    /// The size above which no project can store an upload at this moment, whatever its quota is.
+    pub fn largest_possible_upload(&self) -> ByteSize {
+        let free_bytes = self.space_for_logs().ok().flatten().unwrap_or(MAX_UPLOAD_BYTES);
+        self.settings.bundle_limit.unwrap_or(ByteSize::from_mib(free_bytes >> 20))
     }
 
     /// The maximum size that can be stored for one task at this moment.
@@ -111,12 +123,31 @@ impl FileStore {
         none_if_missing(self.objects.head(key).await)
     }
 
-    pub(super) async fn get(&self, key: &Key) -> Result<Option<Download>, Error> {
-        let object = none_if_missing(self.objects.get(key).await)?;
-        Ok(object.map(|object| Download {
-            size: object.meta.size,
-            bytes: object.into_stream().map_err(io::Error::other).boxed(),
-        }))
+    pub(crate) async fn get(&self, key: &Key) -> Result<Option<Download>, Error> {
+        self.get_from(key, 0).await
+    }
+
+    /// Opens an object at `offset`. The size of the download is that of the whole object.
+    pub(super) async fn get_from(&self, key: &Key, offset: u64) -> Result<Option<Download>, Error> {
+        let options =
+            GetOptions { range: (offset > 0).then_some(GetRange::Offset(offset)), ..GetOptions::default() };
+        let Some(object) = none_if_missing(self.objects.get_opts(key, options).await)? else {
+            return Ok(None);
+        };
+        let bytes = match object.payload {
+            // The library would read a file in pieces of 8 KiB, with a change of thread for each.
+            GetResultPayload::File(mut file, _) => {
+                file.seek(SeekFrom::Start(offset))?;
+                ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK_SIZE).boxed()
+            }
+            GetResultPayload::Stream(bytes) => bytes.map_err(io::Error::other).boxed(),
+        };
+        Ok(Some(Download { size: object.meta.size, bytes }))
+    }
+
+    /// Reads a whole object into memory.
+    pub(super) async fn get_small(&self, key: &Key) -> Result<Option<Bytes>, Error> {
+        none_if_missing(async { self.objects.get(key).await?.bytes().await }.await)
     }
 
     /// Writes an empty object, whose modification time records an event.
@@ -137,7 +168,7 @@ impl FileStore {
         let size = file.metadata()?.len();
         let mut file = tokio::fs::File::from_std(file);
 
-        let part_size = MIN_PART_BYTES.max(size.div_ceil(MAX_PARTS));
+        let part_size = part_size(size);
         if size <= part_size {
             self.objects.put(key, read_part(&mut file, size).await?).await?;
             return Ok(());
@@ -158,6 +189,15 @@ impl FileStore {
         }
         result
     }
+}
+
+pub(super) fn key(project: &ProjectName, directory: &str, id: impl AsRef<str>) -> Key {
+    Key::from_iter([project.as_str(), directory, id.as_ref()])
+}
+
+/// Returns the smallest size of parts in which S3 accepts an object of `size` bytes.
+pub(super) fn part_size(size: u64) -> u64 {
+    MIN_PART_BYTES.max(size.div_ceil(MAX_PARTS))
 }
 
 /// Reads `size` bytes into many small buffers, because the allocator reuses those more readily than a large one.

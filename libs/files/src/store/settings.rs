@@ -1,6 +1,7 @@
 //! The configuration of the file store.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     time::Duration,
@@ -8,7 +9,7 @@ use std::{
 
 use object_store::{ClientOptions, ObjectStore, RetryConfig, aws::AmazonS3Builder, prefix::PrefixStore};
 use serde::{Deserialize, Serialize};
-use tolvo_model::{ByteSize, Timespan};
+use tolvo_model::{BucketPath, ByteSize, ProjectName, Timespan};
 use utoipa::ToSchema;
 
 use crate::error::Error;
@@ -25,8 +26,8 @@ pub struct Settings {
     pub folder: Option<PathBuf>,
     /// An S3 bucket to use instead of a directory.
     pub s3: Option<S3Settings>,
-    /// The maximum packed size of one upload.
-    pub bundle_limit: ByteSize,
+    /// The maximum size of one upload. By default, only the project's storage quota limits it.
+    pub bundle_limit: Option<ByteSize>,
     /// The maximum size of the files that are stored for one task. Free disk space limits it too.
     pub outputs_limit: Option<ByteSize>,
     /// The storage quota of a project that sets none. By default, it follows from the free space.
@@ -35,6 +36,9 @@ pub struct Settings {
     pub reserve: Option<ByteSize>,
     /// How long stored files are kept.
     pub keep: Timespan,
+    /// The `buckets` of each project, which are not in this section.
+    #[serde(skip)]
+    pub buckets: BTreeMap<ProjectName, Vec<BucketSettings>>,
 }
 
 impl Settings {
@@ -58,7 +62,8 @@ impl Default for Settings {
         Self {
             folder: None,
             s3: None,
-            bundle_limit: ByteSize::from_mib(100),
+            bundle_limit: None,
+            buckets: BTreeMap::new(),
             outputs_limit: None,
             quota: None,
             reserve: None,
@@ -81,7 +86,13 @@ pub struct S3Settings {
 }
 
 impl S3Settings {
-    pub(super) fn connect(&self) -> Result<impl ObjectStore, Error> {
+    /// Returns the bucket with its prefix.
+    pub fn place(&self) -> BucketPath {
+        let prefix = self.prefix.as_deref().unwrap_or_default().trim_matches('/');
+        BucketPath { bucket: self.bucket.clone(), prefix: prefix.to_owned() }
+    }
+
+    pub(super) fn connect(&self) -> Result<impl ObjectStore + use<>, Error> {
         let is_plain_http = self.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
         // A download lasts as long as its reader takes, so there is a timeout for each read but none in total.
         let client = ClientOptions::new()
@@ -108,5 +119,30 @@ impl S3Settings {
         }
 
         Ok(PrefixStore::new(builder.build()?, self.prefix.as_deref().unwrap_or_default()))
+    }
+}
+
+/// One entry of a project's `buckets`. Settings that are left out come from the gateway's `AWS_` variables or its role.
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+pub struct BucketSettings {
+    pub bucket: String,
+    /// Limits the project to the objects under this prefix.
+    pub prefix: Option<String>,
+    /// Whether jobs may copy their outputs there.
+    #[serde(default)]
+    pub writable: bool,
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub access_key_id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub secret_key_file: Option<PathBuf>,
+}
+
+impl BucketSettings {
+    /// Returns the settings for connecting to the bucket.
+    pub fn s3(&self) -> S3Settings {
+        let Self { bucket, prefix, endpoint, region, access_key_id, secret_key_file, writable: _ } =
+            self.clone();
+        S3Settings { bucket, prefix, endpoint, region, access_key_id, secret_key_file }
     }
 }

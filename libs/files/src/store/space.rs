@@ -13,6 +13,7 @@ use tolvo_model::{ByteSize, ProjectName};
 use super::{
     activity::{DiskClaim, space_for},
     archives::ARCHIVES,
+    blobs::BLOBS,
     blocks::size_on_disk,
     bundles::BUNDLES,
     objects::FileStore,
@@ -58,7 +59,7 @@ impl FileStore {
     /// Adds up a project's uploads and outputs, by listing all of them.
     pub async fn measure(&self, project: &ProjectName) -> Result<StoredSize, Error> {
         Ok(StoredSize {
-            uploads: self.total_size(project, BUNDLES).await?,
+            uploads: self.total_size(project, BUNDLES).await? + self.total_size(project, BLOBS).await?,
             outputs: self.total_size(project, ARCHIVES).await?,
         })
     }

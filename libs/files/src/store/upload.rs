@@ -8,13 +8,13 @@ use std::{
 
 use bytes::Bytes;
 use futures::Stream;
-use tolvo_model::{BundleId, ProjectName};
+use tolvo_model::{BundleId, ByteSize, ProjectName};
 
 use super::{
     activity::DiskClaim,
     blocks::size_on_disk,
-    bundles::{BUNDLES, key},
-    objects::FileStore,
+    bundles::BUNDLES,
+    objects::{FileStore, MAX_UPLOAD_BYTES, key},
 };
 use crate::{
     error::Error,
@@ -22,8 +22,10 @@ use crate::{
     temp_file::TempArchiveFile,
 };
 
-/// An unpacked bundle may be this many times as large as the limit for a packed one.
+/// An unpacked bundle may be this many times as large as the limit for a packed one or, without a limit, as itself.
 const MAX_EXPANSION: u64 = 20;
+/// A smaller archive may unpack to as much as one of this size.
+const MIN_EXPANSION_BASE: ByteSize = ByteSize::from_mib(100);
 
 /// An upload that is safe to unpack, and is not stored yet.
 pub struct ReceivedBundle {
@@ -46,7 +48,7 @@ impl FileStore {
         declared_size: Option<u64>,
         reserve: impl Fn(u64) -> F,
     ) -> Result<ReceivedBundle, E> {
-        let limit = self.bundle_limit();
+        let limit = self.bundle_limit().unwrap_or(ByteSize::from_bytes(MAX_UPLOAD_BYTES));
         let claim = self.new_disk_claim(project);
         let mut packed = pin!(packed);
         let mut file = self.create_temp_file()?;
@@ -76,7 +78,10 @@ impl FileStore {
             }
         }
 
-        let max_unpacked_size = limit.times(MAX_EXPANSION);
+        let max_unpacked_size = self
+            .bundle_limit()
+            .unwrap_or(ByteSize::from_bytes(size).max(MIN_EXPANSION_BASE))
+            .times(MAX_EXPANSION);
         let (id, file) = run_blocking(move || {
             let content = file.file.reopen()?;
             tolvo_archive::validate(&content, max_unpacked_size)?;

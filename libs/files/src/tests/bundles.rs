@@ -65,7 +65,7 @@ fn opening_the_store_removes_only_the_temporary_files_that_have_no_writer() {
 #[tokio::test]
 async fn the_uploads_of_one_project_get_at_most_half_of_the_space_for_temporary_files() {
     let data_dir = tempfile::tempdir().unwrap();
-    let settings = Settings { bundle_limit: ByteSize::from_bytes(u64::MAX), ..Settings::default() };
+    let settings = Settings { bundle_limit: Some(ByteSize::from_bytes(u64::MAX)), ..Settings::default() };
     let store = FileStore::open(&settings, data_dir.path()).unwrap();
     let [vision, other]: [ProjectName; 2] = ["vision", "other"].map(|name| name.parse().unwrap());
     let available = store.outputs_limit().bytes();

@@ -42,5 +42,13 @@ pub(super) fn clearer_message(error: &FieldError, spec_path: &str) -> Option<Str
     if let Some((_, example)) = MAP_EXAMPLES.iter().find(|(field, _)| is_about(field)) {
         return Some(format!("expected a map such as `{example}`"));
     }
-    is_about("upload").then(|| "is only a flag; `--upload` sends the directory and sets `bundle`".to_owned())
+    if error.field.starts_with(&join(spec_path, "inputs["))
+        && error.message.ends_with("found a string")
+        && error.field.ends_with(']')
+    {
+        return Some("write `SOURCE=DIRECTORY`, such as `data:mnist=data`".to_owned());
+    }
+    is_about("upload").then(|| {
+        "belongs at the top of a YAML file that `tolvo submit` reads, which then sets `bundle`".to_owned()
+    })
 }

@@ -144,7 +144,7 @@ fn a_field_written_like_its_flag_gets_a_hint() {
         ("resources: {cpus: 1}", "resources.cpus: in a spec, this field is called `resources.cpus_per_task`"),
         ("placement: {pool_labels: {}}", "in a spec, this field is called `placement.labels`"),
         ("resources: {memory: 1}", "has no unit"),
-        ("upload: .", "is only a flag"),
+        ("upload: .", "upload: names a directory on your machine"),
         ("retry: 2", "retry: expected a map such as `{max: 2}`"),
         ("retry: {max: a}", "retry.max: expected a whole number"),
         ("notify: [finished]", "such as `{when: [finished]}`"),

@@ -34,7 +34,17 @@ impl<'a> DependencyGraph<'a> {
                     FieldError::new("name", format_args!("an earlier job is called `{name}` too")),
                 ));
             }
-            for (index, dependency) in spec.after.iter().enumerate() {
+            for (index, input) in spec.inputs.iter().enumerate() {
+                if let Some(Err(message)) = input.from.job().map(|job| self.check_source(job)) {
+                    errors.push((position, FieldError::new(format!("inputs[{index}].from"), message)));
+                }
+            }
+            for (index, dependency) in spec
+                .after
+                .iter()
+                .enumerate()
+                .filter(|(_, dependency)| !spec.reads_outputs_of(&dependency.job))
+            {
                 if let Err(message) = self.check_dependency(dependency.job.as_str()) {
                     errors.push((position, FieldError::new(format!("after[{index}].job"), message)));
                 }
@@ -47,6 +57,15 @@ impl<'a> DependencyGraph<'a> {
             errors.push((cycle[0], FieldError::new("after", message)));
         }
         errors
+    }
+
+    fn check_source(&self, job: &str) -> Result<(), String> {
+        match self.positions.get(job) {
+            Some(position) if self.specs[*position].outputs.is_empty() => {
+                Err(format!("the job `{job}` has no `outputs` to read"))
+            }
+            _ => self.check_dependency(job),
+        }
     }
 
     fn check_dependency(&self, job: &str) -> Result<(), String> {

@@ -60,9 +60,12 @@ pub struct Assignment {
     pub pull_secrets: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub volumes: BTreeMap<VolumeName, Volume>,
-    /// Whether the job has an upload or outputs. If so, its files are collected before its task ends.
+    /// Whether files move between the job and the gateway. If so, its files are collected before its task ends.
     #[serde(rename = "has_outputs", default, skip_serializing_if = "std::ops::Not::not")]
     pub has_files: bool,
+    /// Whether the job has a `checkpoint`. If so, its command is told to stop before its time limit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_checkpoint: bool,
     /// Where a pod with files has its working directory, if the grant names a claim for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work_claim: Option<WorkClaim>,
@@ -94,6 +97,14 @@ impl Assignment {
     /// Returns whether the working directory outlives the job. A pod's does only on a claim.
     pub fn has_lasting_disk(&self) -> bool {
         self.work_claim.is_some() || !matches!(self.access, RunAs::Namespace { .. })
+    }
+
+    /// Returns how long the command may run before it gets TERM. A job with a checkpoint gets a tenth of its time limit
+    /// to save in, but at least 10 seconds and at most 5 minutes, and never more than half.
+    pub fn stop_time(&self) -> Option<Timespan> {
+        let limit = self.granted.time?.whole_secs();
+        let time_to_save = if self.has_checkpoint { (limit / 10).clamp(10, 300).min(limit / 2) } else { 0 };
+        Some(Timespan::from_secs(limit - time_to_save))
     }
 
     /// Returns whether this field of `native` is sent to the scheduler.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     assignment::{Allocation, Assignment},
+    checkpoint::Checkpoint,
     collected::{Collected, SavedFiles},
 };
 use crate::{
@@ -74,6 +75,9 @@ pub struct Attempt {
     /// What was last saved from each node. The next run starts with these files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub saved_files: Vec<SavedFiles>,
+    /// The last checkpoint that was saved from this attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
     /// The result of collecting the attempt's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Collected>,
@@ -154,6 +158,12 @@ impl Attempt {
         self.saved_files.iter().find(|saved| saved.node == node)
     }
 
+    /// Returns whether the files of an evicted pod are whole, and newer than the attempt's last checkpoint.
+    pub fn is_newest_copy(&self, saved: &SavedFiles) -> bool {
+        saved.not_stored.is_none()
+            && self.checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.saved_at < saved.saved_at)
+    }
+
     /// Returns whether the last run began without some of the files that the run before it had written.
     pub fn lost_files_in_a_restart(&self) -> bool {
         let last_start = self.started_at.unwrap_or(Timestamp::MIN);
@@ -179,7 +189,10 @@ impl Attempt {
     /// lost.
     pub(crate) fn task_ending(&self) -> Option<Ending> {
         let ending = self.ending()?.clone();
-        match self.outputs.as_ref().and_then(|collected| collected.not_stored.as_ref()) {
+        let collected = self.outputs.as_ref();
+        match collected
+            .and_then(|collected| collected.not_stored.as_ref().or(collected.not_exported.as_ref()))
+        {
             Some(reason) if ending.outcome == Outcome::Succeeded => {
                 let message =
                     format!("the command succeeded, but not all of its files could be stored: {reason}");

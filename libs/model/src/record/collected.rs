@@ -21,6 +21,15 @@ pub struct Collected {
     /// succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_stored: Option<String>,
+    /// Why the outputs are not all at the job's `outputs_to`. If this is set, the task cannot succeed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_exported: Option<String>,
+    /// Why the checkpoint could not be stored. If this is set, the task is not retried, because it would lose its work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint_error: Option<String>,
+    /// Whether a pod's checkpoint is stored only in its own archive, and not among the pod's other files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checkpoint_is_separate: bool,
     /// Everything that the attempt created or changed in its working directory, if that was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub working_files: Option<WorkingFiles>,

@@ -89,6 +89,9 @@ fn summarize_spec(spec: &mut JobSpec) {
         matrix,
         array,
         native,
+        requirements,
+        conda_file,
+        setup,
         name: _,
         profile: _,
         image: _,
@@ -98,7 +101,11 @@ fn summarize_spec(spec: &mut JobSpec) {
         workdir: _,
         secrets: _,
         volumes: _,
+        inputs: _,
+        checkpoint: _,
+        resume: _,
         outputs: _,
+        outputs_to: _,
         ports: _,
         notify: _,
         labels: _,
@@ -111,7 +118,9 @@ fn summarize_spec(spec: &mut JobSpec) {
     } = spec;
 
     *command = beginning_of(mem::take(command));
-    *script = script.as_ref().map(|_| String::new());
+    for text in [script, requirements, conda_file, setup].into_iter().flatten() {
+        *text = String::new();
+    }
     *args = Vec::new();
     env.clear();
     matrix.clear();

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     assignment::Assignment,
     attempt::{Attempt, AttemptPhase, Withdrawal},
+    checkpoint::Checkpoint,
 };
 use crate::{
     names::{ClusterName, PoolName},
@@ -34,6 +35,9 @@ pub struct Task {
     pub unready_clusters: Vec<ClusterName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<PoolRefusal>,
+    /// How far the task's files have been copied to the cluster that it is assigned to, if that is taking a while.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staging: Option<String>,
     /// All attempts, oldest first. Only the last can be live.
     pub attempts: Vec<Attempt>,
 }
@@ -91,6 +95,23 @@ impl TaskStage {
 }
 
 impl Task {
+    /// Returns the newest checkpoint, with the attempt that has left it.
+    pub fn last_checkpoint(&self) -> Option<(&Attempt, &Checkpoint)> {
+        self.attempts.iter().rev().find_map(|attempt| Some((attempt, attempt.checkpoint.as_ref()?)))
+    }
+
+    /// Returns how many of the last attempts in a row have run without changing the checkpoint.
+    pub fn attempts_without_progress(&self) -> u32 {
+        let mut latest = None;
+        let mut count = 0;
+        for attempt in self.attempts.iter().filter(|attempt| attempt.started_at.is_some()) {
+            let digest = attempt.checkpoint.as_ref().map(|checkpoint| &checkpoint.digest).or(latest);
+            count = if digest == latest { count + 1 } else { 0 };
+            latest = digest;
+        }
+        count
+    }
+
     pub(crate) fn new(index: u32, stage: TaskStage) -> Self {
         Self {
             index,
@@ -102,6 +123,7 @@ impl Task {
             retries: 0,
             unready_clusters: Vec::new(),
             refusals: Vec::new(),
+            staging: None,
             attempts: Vec::new(),
         }
     }
@@ -163,7 +185,10 @@ impl Task {
             | (_, Some(AttemptPhase::Sent(waiting) | AttemptPhase::Missed(waiting))) => {
                 Some(waiting.clone().unwrap_or_else(|| self.waiting_for_submission()))
             }
-            (TaskStage::Assigned(_), _) => Some(self.waiting_for_submission()),
+            (TaskStage::Assigned(_), _) => Some(match &self.staging {
+                Some(progress) => Waiting::new(WaitReason::Staging, progress),
+                None => self.waiting_for_submission(),
+            }),
             (TaskStage::Blocked(waiting), _) | (_, Some(AttemptPhase::Pending(waiting))) => {
                 Some(waiting.clone())
             }

@@ -1,5 +1,7 @@
 //! Validates a spec against the rules that apply on every cluster.
 
+mod files;
+
 use std::fmt::Display;
 
 use super::{
@@ -16,10 +18,7 @@ const MAX_VARIABLES: usize = 256;
 const MAX_DEPENDENCIES: usize = 100;
 const MAX_MODULES: usize = 64;
 const MAX_SECRETS: usize = 32;
-const MAX_VOLUMES: usize = 16;
-const MAX_OUTPUTS: usize = 32;
 const MAX_PORTS: usize = 8;
-const MAX_RETRIES: u32 = 20;
 const MAX_NODES: u32 = 1024;
 /// Linux refuses to start a program that has an argument or variable of more than 128 KiB.
 const MAX_ARGUMENT_BYTES: usize = 100 * 1024;
@@ -94,6 +93,8 @@ impl JobSpec {
         self.check_settings(&mut validator);
         self.check_environment(&mut validator);
         self.check_files(&mut validator);
+        self.check_inputs(&mut validator);
+        self.check_built_environment(&mut validator);
         self.check_resources(&mut validator);
         self.check_tasks(&mut validator);
         self.check_ordering(&mut validator);
@@ -212,23 +213,6 @@ impl JobSpec {
         }
     }
 
-    fn check_files(&self, validator: &mut Validator) {
-        validator.check_unique("volumes", &self.volumes, MAX_VOLUMES);
-        if let Some(workdir) = self.workdir.as_ref().filter(|_| self.bundle.is_some()) {
-            validator.require(is_contained_path(workdir), "workdir", "must be a directory inside the upload");
-        }
-
-        if validator.check_count("outputs", self.outputs.len(), MAX_OUTPUTS) {
-            for (position, pattern) in self.outputs.iter().enumerate() {
-                let field = format!("outputs[{position}]");
-                validator.check_line(&field, pattern, MAX_NAME_BYTES);
-                let rule =
-                    "must be inside the directory where the job starts: no leading `/` or `~`, and no `..`";
-                validator.require(is_contained_path(pattern), &field, rule);
-            }
-        }
-    }
-
     fn check_tasks(&self, validator: &mut Validator) {
         let combinations = self.combinations();
         if let Some(count) = combinations.filter(|count| *count > MAX_TASKS) {
@@ -278,9 +262,9 @@ impl JobSpec {
             "is required: how many more attempts a task may have",
         );
         validator.require(
-            retry.max() <= MAX_RETRIES,
+            retry.max() <= Retry::MAX,
             "retry.max",
-            format_args!("is over the limit of {MAX_RETRIES}"),
+            format_args!("is over the limit of {}", Retry::MAX),
         );
         let causes = Retry::CAUSES.map(|cause| cause.as_str()).join(", ");
         if validator.check_count("retry.when", retry.when.len(), Retry::CAUSES.len()) {
@@ -334,15 +318,10 @@ fn is_variable_name(name: &str) -> bool {
 
 /// Whether Tolvo sets this environment variable in jobs.
 fn is_set_by_tolvo(name: &str) -> bool {
-    const NAMES: [&str; 7] =
-        ["JOB_ID", "TASK_INDEX", "ATTEMPT", "NODE_RANK", "NODE_COUNT", "ACCESS_TOKEN", "LISTEN_HOST"];
+    const NAMES: [&str; 8] =
+        ["ENV", "JOB_ID", "TASK_INDEX", "ATTEMPT", "NODE_RANK", "NODE_COUNT", "ACCESS_TOKEN", "LISTEN_HOST"];
     name.strip_prefix("TOLVO_")
         .is_some_and(|rest| NAMES.contains(&rest) || rest.starts_with("VOLUME_") || rest.starts_with("PORT_"))
-}
-
-/// Whether `path` is relative and cannot lead out of the directory that it starts in.
-fn is_contained_path(path: &str) -> bool {
-    !path.starts_with(['/', '~']) && path.split('/').all(|part| part != "..")
 }
 
 #[cfg(test)]

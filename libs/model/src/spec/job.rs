@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::{
     array::ArraySpec,
+    inputs::{BucketPath, Input, InputSource},
     is_default,
     native::Native,
     notify::Notify,
@@ -52,11 +53,21 @@ pub struct JobSpec {
     /// The name or path of a conda environment to activate. A job with one can run only on batch clusters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conda: Option<String>,
+    /// The text of a `requirements.txt`. The job runs in a Python environment that is built from it once, and cached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requirements: Option<String>,
+    /// The text of an `environment.yml`. The job runs in a conda environment that is built from it once, and cached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conda_file: Option<String>,
+    /// A shell script that runs once, in the cached directory `$TOLVO_ENV`, before the first job that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
     /// The id of an uploaded directory. Each attempt starts in its own copy of that directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle: Option<BundleId>,
     /// The directory that the job starts in. The default is the home directory on the cluster or, in a pod, the image's
-    /// working directory. If the job has a `bundle`, this is a path inside it.
+    /// working directory. If the job has a `bundle`, a relative path is inside it, and a path that begins with `/` or
+    /// `~` is a directory on the cluster that the upload is copied into.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workdir: Option<String>,
     /// Environment variables. The job receives the values exactly as written.
@@ -69,9 +80,22 @@ pub struct JobSpec {
     /// The project's volumes that the job needs. The path of each is in the variable `TOLVO_VOLUME_<NAME>`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<VolumeName>,
+    /// Files that are put in place before the command starts. An input from another job implies `after`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+    /// Files, directories and patterns that each attempt passes on to the next. Unless `retry` is given, the job is then
+    /// retried up to 20 times after `time_limit`, `preempted` or `node_failure`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checkpoint: Vec<String>,
+    /// The checkpoint that the first attempt starts with. `job:ID` is the last checkpoint of one of the owner's jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<InputSource>,
     /// Files, directories and patterns to collect when the job ends, relative to the directory that it starts in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<String>,
+    /// A place in one of the project's buckets to which the `outputs` are copied too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outputs_to: Option<BucketPath>,
     /// The ports that the job's owner may open a tunnel to. The number of each is in the variable `TOLVO_PORT_<NAME>`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortName>,
@@ -126,14 +150,14 @@ impl JobSpec {
 
     /// Whether Tolvo restarts the job after a failure, instead of the scheduler.
     pub fn is_retried(&self) -> bool {
-        self.retry.as_ref().is_some_and(|retry| retry.max() > 0)
+        self.effective_retry().is_some_and(|retry| retry.max() > 0)
     }
 
     /// Explains why the job depends on the files of one site, if it does. This applies only outside a pod.
     pub fn tie_to_a_site(&self) -> Option<&'static str> {
         let reasons = [
             (
-                self.workdir.is_some() && self.bundle.is_none(),
+                self.workdir.is_some() && self.has_lasting_workdir(),
                 "the `workdir` field names a directory at one site",
             ),
             (self.is_imported_script(), "a batch script counts on one site's files"),
@@ -188,16 +212,15 @@ impl JobSpec {
         }
     }
 
-    /// Whether the job has an upload or outputs, so that files are transferred between it and the gateway.
-    pub fn has_files(&self) -> bool {
-        self.bundle.is_some() || !self.outputs.is_empty()
-    }
-
-    /// Returns the canonical form, which spells out what short forms imply, and has a script with Unix line endings and
+    /// Returns the canonical form, which spells out what short forms imply, and has texts with Unix line endings and
     /// no byte order mark.
     pub fn canonical(mut self) -> Self {
         self.resources.accelerator = self.resources.accelerator.map(AcceleratorRequest::canonical);
-        self.script = self.script.map(|script| with_unix_line_endings(&strip_bom(&script)));
+        let texts = [&mut self.script, &mut self.requirements, &mut self.conda_file, &mut self.setup];
+        for text in texts.into_iter().flatten() {
+            *text = with_unix_line_endings(&strip_bom(text));
+        }
+        self.add_implied_dependencies();
         self
     }
 }

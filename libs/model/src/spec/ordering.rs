@@ -53,6 +53,12 @@ fn default_condition() -> Condition {
     Condition::Succeeded
 }
 
+impl Dependency {
+    pub(super) fn on_success_of(job: &str) -> Self {
+        Self { job: job.to_owned(), when: Condition::Succeeded }
+    }
+}
+
 impl From<&str> for Dependency {
     /// Parses `JOB` or `JOB:WHEN`.
     fn from(text: &str) -> Self {
@@ -68,12 +74,15 @@ pub struct Retry {
     /// The maximum number of retries for each task. It is required, except in overrides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<u32>,
-    /// The causes of failure that are retried. The default is `preempted` and `node_failure`.
+    /// The causes of failure that are retried. The default is `preempted` and `node_failure`, and with a `checkpoint`
+    /// also `time_limit`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub when: Vec<Cause>,
 }
 
 impl Retry {
+    /// The highest value that `max` may have.
+    pub(crate) const MAX: u32 = 20;
     /// The causes that `when` may list.
     pub(crate) const CAUSES: [Cause; 8] = {
         use Cause::{Environment, ExitCode, Image, Lost, NodeFailure, OutOfMemory, Preempted, TimeLimit};

@@ -1,6 +1,7 @@
 //! Applies one spec on top of another, as command-line flags override a job file.
 
 use super::{
+    inputs::{Input, path_parts},
     job::JobSpec,
     layout_options,
     native::{KubernetesOptions, Native, OptionValue},
@@ -30,8 +31,8 @@ fn append_missing<T: PartialEq>(list: &mut Vec<T>, mut given: Vec<T>) {
 }
 
 impl JobSpec {
-    /// Replaces each field that `overrides` sets. Maps, volumes, outputs and ports are merged instead, and if this spec
-    /// has a `command`, the given `args` are appended to it.
+    /// Replaces each field that `overrides` sets. Maps, volumes, inputs, checkpoints, outputs and ports are merged
+    /// instead, and if this spec has a `command`, the given `args` are appended to it.
     pub fn override_with(&mut self, overrides: Self) {
         let Self {
             name,
@@ -42,12 +43,19 @@ impl JobSpec {
             image,
             modules,
             conda,
+            requirements,
+            conda_file,
+            setup,
             bundle,
             workdir,
             env,
             secrets,
             volumes,
+            inputs,
+            checkpoint,
+            resume,
             outputs,
+            outputs_to,
             ports,
             notify,
             labels,
@@ -66,6 +74,13 @@ impl JobSpec {
         replace(&mut self.profile, profile);
         replace(&mut self.bundle, bundle);
         replace(&mut self.workdir, workdir);
+        replace(&mut self.requirements, requirements);
+        replace(&mut self.conda_file, conda_file);
+        replace(&mut self.setup, setup);
+        replace(&mut self.resume, resume);
+        replace(&mut self.outputs_to, outputs_to);
+        append_missing(&mut self.checkpoint, checkpoint);
+        self.override_inputs(inputs);
         replace(&mut self.notify, notify);
         replace(&mut self.priority, priority);
         replace_list(&mut self.modules, modules);
@@ -115,6 +130,18 @@ impl JobSpec {
         let original_resources = self.resources.clone();
         self.resources.override_with(resources.clone());
         self.rescale_per_unit_amounts(&original_resources, &resources);
+    }
+
+    /// A given input replaces those with the same path, and the dependencies that only they needed.
+    fn override_inputs(&mut self, given: Vec<Input>) {
+        let is_replaced =
+            |own: &mut Input| given.iter().any(|new| path_parts(&new.path) == path_parts(&own.path));
+        let replaced: Vec<Input> = self.inputs.extract_if(.., is_replaced).collect();
+        self.inputs.extend(given);
+
+        let reads = |inputs: &[Input], job: &str| inputs.iter().any(|input| input.from.job() == Some(job));
+        self.after
+            .retain(|dependency| !reads(&replaced, &dependency.job) || reads(&self.inputs, &dependency.job));
     }
 
     fn override_program(&mut self, command: Vec<String>, script: Option<String>, args: Vec<String>) {

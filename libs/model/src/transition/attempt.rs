@@ -61,6 +61,7 @@ impl Attempt {
             log_is_copied: false,
             has_files_to_save: false,
             saved_files: Vec::new(),
+            checkpoint: None,
             outputs: None,
             copy_error: None,
             is_abandoned: false,
@@ -117,6 +118,9 @@ impl Attempt {
                 self.saved_files.retain(|earlier| earlier.node != saved.node);
                 self.saved_files.push(saved.clone());
             }
+            Fact::CheckpointSaved(checkpoint) if self.outputs.is_none() => {
+                self.checkpoint = Some(checkpoint.clone());
+            }
             Fact::Collected(outputs) if self.awaits_collection() => {
                 self.outputs = Some(outputs.clone());
                 self.copy_error = None;
@@ -132,7 +136,7 @@ impl Attempt {
     fn apply_submit_reply(&mut self, reply: &SubmitOutcome, now: Timestamp) {
         self.unanswered_sends = match reply {
             SubmitOutcome::Unknown(_) => self.unanswered_sends.saturating_add(1),
-            SubmitOutcome::Accepted { .. } | SubmitOutcome::NotTaken(_) => 0,
+            SubmitOutcome::Accepted { .. } | SubmitOutcome::NotTaken(_) | SubmitOutcome::Failed(_) => 0,
         };
         match reply {
             SubmitOutcome::Accepted { native_id } => {
@@ -145,6 +149,9 @@ impl Attempt {
                 if let Some(stop) = &mut self.stop {
                     stop.sent_at = None;
                 }
+            }
+            SubmitOutcome::Failed(failure) => {
+                self.phase = AttemptPhase::Ended(Ending::new(Outcome::Failed(failure.clone()), now));
             }
             // The withdrawal may have caused the refusal, and its own result will end the attempt.
             SubmitOutcome::NotTaken(SubmitError::Refused(_)) if self.active_withdrawal().is_some() => {}

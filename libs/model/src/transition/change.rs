@@ -4,7 +4,7 @@ use crate::{
     kept_files::FilesChange,
     names::{AttemptName, JobId},
     observation::{Poll, SubmitError, SubmitOutcome, WithdrawOutcome},
-    record::{Assignment, Attempt, Collected, SavedFiles, Task, Update},
+    record::{Assignment, Attempt, Checkpoint, Collected, SavedFiles, Task, Update},
     spec::{Indices, Occasion},
     status::{State, Waiting},
 };
@@ -47,6 +47,8 @@ pub enum Decision {
     Assign(Box<Assignment>),
     /// The live attempt is to be withdrawn. If it has not started, the task then goes to this pool.
     Move(Box<Assignment>),
+    /// The task's files are being copied to its cluster. The text says how far that has got.
+    Stage(String),
     /// The task returns to the queue, because its cluster could not be prepared for it.
     Unassign(SubmitError),
     /// A new attempt is recorded under this name. The cluster may be called only after this has been stored.
@@ -72,6 +74,8 @@ pub enum Fact {
     LogCopied,
     /// The files of a pod that is being evicted have been stored.
     FilesSaved(SavedFiles),
+    /// The attempt's checkpoint has been stored, or has been examined where it stays.
+    CheckpointSaved(Checkpoint),
     /// The attempt's files have been collected, or given up.
     Collected(Collected),
     /// The log or the files could not be copied, for this reason. It is ignored until the attempt has ended.

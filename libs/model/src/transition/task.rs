@@ -4,14 +4,13 @@ use jiff::Timestamp;
 
 use super::{
     change::Decision,
-    retry::{MAX_BACKOFF_DOUBLINGS, saturating_add, submit_backoff},
+    retry::{MAX_BACKOFF_DOUBLINGS, RetryPolicy, saturating_add, submit_backoff},
 };
 use crate::{
     observation::SubmitError,
     record::{Assignment, Attempt, AttemptPhase, PoolRefusal, Task, TaskStage},
     size_limits::limit_message,
-    spec::Retry,
-    status::{Ending, Outcome},
+    status::{Cause, Ending, Failure, Outcome},
 };
 
 impl Task {
@@ -35,6 +34,9 @@ impl Task {
                 self.stage = TaskStage::Assigned(assignment.clone());
             }
 
+            (TaskStage::Assigned(_), Decision::Stage(progress), _) => {
+                self.staging = Some(limit_message(progress))
+            }
             (TaskStage::Assigned(assignment), Decision::Unassign(SubmitError::Refused(message)), _) => {
                 self.requeue_after_refusal(&assignment.clone(), message);
             }
@@ -85,7 +87,10 @@ impl Task {
 
     /// Moves the task on if its last attempt has ended. The task is placed again if the attempt was withdrawn or
     /// refused. Otherwise it waits until the attempt's files are collected, and is then retried or ends.
-    pub(super) fn advance_after_attempt(&mut self, retry: Option<&Retry>, now: Timestamp) {
+    pub(super) fn advance_after_attempt(&mut self, retry: Option<RetryPolicy>, now: Timestamp) {
+        if !matches!(self.stage, TaskStage::Assigned(_)) {
+            self.staging = None;
+        }
         if !matches!(self.stage, TaskStage::Attempted | TaskStage::Collecting) {
             return;
         }
@@ -102,6 +107,7 @@ impl Task {
             self.stage = withdrawal.destination.clone().map_or(TaskStage::QUEUED, TaskStage::Assigned);
         } else if let Some(failure) = ending.failure()
             && attempt.was_never_accepted()
+            && failure.cause != Cause::Environment
             && attempt.withdrawal.is_none()
             && !was_stopped
         {
@@ -109,9 +115,16 @@ impl Task {
         } else if attempt.has_files_to_collect() {
             self.stage = TaskStage::Collecting;
         } else if let Some(failure) = ending.failure()
-            && let Some(retry) = retry.filter(|retry| self.should_retry(retry, failure))
+            && let Some(policy) = retry.filter(|policy| self.should_retry(policy.retry, failure))
         {
-            self.schedule_retry(retry, failure, now);
+            match self.reason_not_to_resume(policy) {
+                None => self.schedule_retry(policy.retry, failure, now),
+                Some(reason) => {
+                    let message = format!("{}, and it is not retried, since {reason}", failure.message);
+                    let outcome = Outcome::Failed(Failure::new(failure.cause, message));
+                    self.stage = TaskStage::Ended(Ending { outcome, ..ending });
+                }
+            }
         } else {
             self.stage = TaskStage::Ended(ending);
         }

@@ -155,6 +155,7 @@ fn assignment() -> Assignment {
         pod_defaults: None,
         pull_secrets: Vec::new(),
         volumes: [].into(),
+        has_checkpoint: false,
         has_files: false,
         work_claim: None,
         cpus_per_task: Cpus::ONE,

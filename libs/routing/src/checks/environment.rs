@@ -152,15 +152,26 @@ fn check_pod_file_transfer(spec: &JobSpec) -> Option<Reason> {
     }
 
     let pod_boolean = |key| spec.native.kubernetes.as_ref()?.pod.get(key)?.as_bool();
-    let message = if spec.bundle.is_none() && spec.workdir.is_some() {
-        "Tolvo chooses the working directory of a pod with outputs; leave out the `workdir` field"
+    let message = if spec.workdir.is_some() && spec.has_lasting_workdir() {
+        "Tolvo chooses the working directory of a pod with files; leave out the `workdir` field"
     } else if pod_boolean("hostPID") == Some(true) || pod_boolean("shareProcessNamespace") == Some(false) {
         "a pod with an upload or outputs cannot have `hostPID: true` or `shareProcessNamespace: false`"
     } else {
         return None;
     };
-    let field = if spec.outputs.is_empty() { "bundle" } else { "outputs" };
-    Some(Reason::new(ReasonCode::Unsupported, message).about(field))
+    Some(Reason::new(ReasonCode::Unsupported, message).about(field_with_files(spec)))
+}
+
+/// Names a field because of which the job's pod needs the containers that copy files.
+fn field_with_files(spec: &JobSpec) -> &'static str {
+    let fields = [
+        ("bundle", spec.bundle.is_some()),
+        ("outputs", !spec.outputs.is_empty()),
+        ("inputs", !spec.inputs.is_empty()),
+        ("checkpoint", !spec.checkpoint.is_empty()),
+    ];
+    let given = fields.into_iter().find_map(|(field, is_given)| is_given.then_some(field));
+    given.or_else(|| Some(spec.environment_texts().next()?.0)).unwrap_or("resume")
 }
 
 /// Rejects a job that uses a feature for which the gateway lacks the permission in `namespace`.
@@ -175,7 +186,7 @@ fn check_namespace_rights(spec: &JobSpec, target: &TargetPool, namespace: &str) 
     };
 
     if spec.has_files() {
-        let field = if spec.bundle.is_some() { "bundle" } else { "outputs" };
+        let field = field_with_files(spec);
         require(NamespacePermission::Exec, field, "use `pods/exec`, which it needs to copy files,");
     }
     if !spec.ports.is_empty() {

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use tolvo_model::{
-    FindingCode, State, Timespan, Timestamp, WaitReason, Waiting,
+    Cause, FindingCode, State, Timespan, Timestamp, WaitReason, Waiting,
     policy::Project,
     record::{Progress, Submission, Task, TaskStage},
     schedulers::PolicyDefaults,
@@ -181,6 +181,10 @@ impl<'a> WaitingTask<'a> {
     ) -> Option<Choice<'f>> {
         let failed = self.task.attempts.last()?;
         if self.task.retries == 0 || failed.state() != State::Failed {
+            return None;
+        }
+        // A job with a checkpoint is expected to reach its time limit, which says nothing against the pool.
+        if failed.assignment.has_checkpoint && failed.ending()?.failure()?.cause == Cause::TimeLimit {
             return None;
         }
         let old = fits.clone().find(|fit| fit.is_same_pool(&failed.assignment) && fit.assignment.may_move)?;

@@ -90,7 +90,10 @@ impl PlacedTasks {
     fn edit(&mut self, edit: Edit, project: &ProjectName, task: &Task) {
         if let TaskStage::Assigned(assignment) = &task.stage {
             self.edit_usage(edit, project, assignment, None);
-            self.cluster(assignment).edit_unsent(edit, assignment);
+            // Copying a task's files can take hours, and other tasks may use the hardware meanwhile.
+            if task.staging.is_none() {
+                self.cluster(assignment).edit_unsent(edit, assignment);
+            }
             return;
         }
         let Some(attempt) = task.live_attempt() else { return };

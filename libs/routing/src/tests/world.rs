@@ -216,7 +216,12 @@ impl World {
     }
 
     pub(super) fn with_router<T>(&self, query: impl FnOnce(Router) -> T) -> T {
-        query(Router { project: &self.project, clusters: &self.policies, ledger: &self.ledger() })
+        query(Router {
+            project_name: &"vision".parse().unwrap(),
+            project: &self.project,
+            clusters: &self.policies,
+            ledger: &self.ledger(),
+        })
     }
 
     /// Routes a new job. It also checks that the dispatcher, which reads only the job's summary, gets the same result.

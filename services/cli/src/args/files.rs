@@ -10,7 +10,7 @@ use super::common::{ClientArgs, JobArgs};
 #[derive(Args)]
 pub(crate) struct DownloadArgs {
     /// The directory to download to. Older files of the same name are replaced, and each task of an array gets a
-    /// subdirectory [default: the job's id]
+    /// subdirectory, which tasks.json describes [default: the job's id]
     #[arg(long, value_name = "DIRECTORY")]
     pub(crate) to: Option<PathBuf>,
     /// Also replace local files that are newer than the job's
@@ -24,8 +24,8 @@ pub(crate) struct DownloadArgs {
     pub(crate) attempt: Option<u32>,
     #[command(flatten)]
     pub(crate) target: JobArgs,
-    /// Files, directories or patterns in the job's working directory (the job's owner only) [default: the job's
-    /// outputs, or if it names none, everything that it created or changed]
+    /// Files, directories or patterns in the job's working directory or, unless you own the job, among its
+    /// outputs [default: the job's outputs, or if it names none, everything that it created or changed]
     #[arg(value_name = "PATH")]
     pub(crate) paths: Vec<String>,
     /// List the files in the working directory instead of downloading them

@@ -13,7 +13,7 @@ use clap::Args;
 use serde_json::json;
 use tolvo_api::ImportRequest;
 use tolvo_client::JobRequest;
-use tolvo_formats::MAX_FILE_SIZE;
+use tolvo_formats::{Import, MAX_FILE_SIZE};
 
 use super::spec_flags::SpecFlags;
 use crate::errors::InputSource;
@@ -42,6 +42,15 @@ impl JobFlags {
             Some(file) => self.file_request(file),
             None => self.command_request(),
         }
+    }
+
+    /// Returns the directory to upload. One that the job file names is relative to that file.
+    pub(crate) fn upload_directory(&self, request: &JobRequest) -> Option<PathBuf> {
+        self.spec.upload.clone().or_else(|| {
+            let JobRequest::File(file) = request else { return None };
+            let named = Import { content: &file.content, ..Import::default() }.upload_directory()?;
+            Some(self.file.as_deref()?.parent()?.join(named))
+        })
     }
 
     fn command_request(&self) -> anyhow::Result<JobRequest> {

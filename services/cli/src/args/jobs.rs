@@ -69,6 +69,9 @@ pub(crate) struct RerunArgs {
     /// Do not wait for the jobs that the original depended on
     #[arg(long, conflicts_with = "after")]
     pub(crate) no_after: bool,
+    /// Start from the last checkpoint of the original
+    #[arg(long)]
+    pub(crate) resume: bool,
     #[command(flatten)]
     pub(crate) spec: Box<SpecFlags>,
     #[command(flatten)]

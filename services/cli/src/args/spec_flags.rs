@@ -3,10 +3,16 @@
 //! The flags are turned into the JSON of a spec, which the gateway's own reader then parses. `errors` maps each
 //! field back to its flag.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
 use serde_json::{Map, Value, json};
+use tolvo_formats::MAX_FILE_SIZE;
 use tolvo_model::{AcceleratorRequest, ArraySpec, FieldError, JobSpec};
 
 use crate::errors::InputSource;
@@ -20,8 +26,8 @@ pub(crate) struct SpecFlags {
     /// A set of settings that the site or project has defined, such as small. Other flags override it
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
-    /// The directory to start in. With --upload it is inside the upload. Otherwise it is on the cluster, relative
-    /// to your home directory
+    /// The directory to start in. It is on the cluster, relative to your home directory. With --upload, a relative
+    /// path is inside the upload, and a path that begins with / or ~ is a directory that the upload is copied into
     #[arg(long, value_name = "PATH")]
     workdir: Option<String>,
     /// Set an environment variable; NAME alone copies its value from your environment. May be repeated
@@ -44,9 +50,19 @@ pub(crate) struct SpecFlags {
     /// untracked files that git ignores
     #[arg(long, value_name = "DIRECTORY", help_heading = "Files")]
     pub(crate) upload: Option<PathBuf>,
+    /// Put files in a directory before the job starts. SOURCE is job:ID, data:NAME or s3://BUCKET/PREFIX. May be repeated
+    #[arg(long, value_name = "SOURCE=DIR", help_heading = "Files")]
+    input: Vec<String>,
+    /// A file, directory or quoted pattern that each attempt passes on to the next. The job is then retried after its
+    /// time limit, too. May be repeated
+    #[arg(long, value_name = "PATTERN", help_heading = "Files")]
+    checkpoint: Vec<String>,
     /// A file, directory or quoted pattern to keep for `tolvo download`; may be repeated
     #[arg(long, value_name = "PATTERN", help_heading = "Files")]
     collect: Vec<String>,
+    /// Also copy what --collect names to this place in one of the project's buckets, if the job succeeds
+    #[arg(long, value_name = "S3_URL", help_heading = "Files")]
+    outputs_to: Option<String>,
     /// Use a volume of the project, whose path is then in TOLVO_VOLUME_<NAME>; may be repeated
     #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Files")]
     volume: Vec<String>,
@@ -60,6 +76,15 @@ pub(crate) struct SpecFlags {
     /// A conda environment to activate
     #[arg(long, value_name = "NAME_OR_PATH", help_heading = "Environment")]
     conda: Option<String>,
+    /// Run in a Python environment with these packages. It is built once on each cluster
+    #[arg(long, value_name = "FILE", help_heading = "Environment")]
+    requirements: Option<PathBuf>,
+    /// Run in the conda environment that this environment.yml describes. It is built once on each cluster
+    #[arg(long, value_name = "FILE", help_heading = "Environment")]
+    conda_file: Option<PathBuf>,
+    /// Shell commands that run once on each cluster, to install software in the directory $TOLVO_ENV
+    #[arg(long, value_name = "COMMANDS", help_heading = "Environment")]
+    setup: Option<String>,
     /// Set an environment variable from a secret; NAME alone names both the variable and the secret. May be repeated
     #[arg(long, value_name = "VARIABLE=NAME", help_heading = "Environment")]
     secret: Vec<String>,
@@ -159,6 +184,12 @@ impl SpecFlags {
         fields["profile"] = json!(self.profile);
         fields["modules"] = json!(self.module);
         fields["conda"] = json!(self.conda);
+        fields["requirements"] = json!(read_text("--requirements", self.requirements.as_deref(), errors));
+        fields["conda_file"] = json!(read_text("--conda-file", self.conda_file.as_deref(), errors));
+        fields["setup"] = json!(self.setup);
+        fields["inputs"] = json!(self.input);
+        fields["checkpoint"] = json!(self.checkpoint);
+        fields["outputs_to"] = json!(self.outputs_to);
         fields["secrets"] =
             parse_pairs("--secret", &self.secret, |name| Some(name.to_owned()), errors).into();
         fields["volumes"] = json!(self.volume);
@@ -283,6 +314,20 @@ impl SchedulingFlags {
         }
         request
     }
+}
+
+/// Reads the file that `flag` names.
+fn read_text(flag: &str, path: Option<&Path>, errors: &mut Vec<FieldError>) -> Option<String> {
+    let path = path?;
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_SIZE.bytes() + 1).read_to_end(&mut bytes));
+    let text = read
+        .map_err(|error| error.to_string())
+        .and_then(|_| tolvo_formats::decode(&bytes).map_err(|error| error.message));
+    text.map_err(|cause| {
+        errors.push(FieldError::new(flag, format_args!("cannot read {}: {cause}", path.display())))
+    })
+    .ok()
 }
 
 /// Parses the `KEY=VALUE` arguments of `flag`. `default_value` supplies the value for a `KEY` alone, if it may.

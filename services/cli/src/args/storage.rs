@@ -7,7 +7,7 @@ use super::common::ClientArgs;
 
 #[derive(Subcommand)]
 pub(crate) enum StorageCommand {
-    /// List the project's uploads and stored outputs, largest first
+    /// List the project's uploads, data sets and stored outputs, largest first
     #[command(after_help = "Example:\n  tolvo storage ls")]
     Ls(ClientArgs),
     /// Remove uploads, or the gateway's copy of a job's outputs
@@ -42,5 +42,5 @@ pub(crate) enum StoredItem {
 
 fn parse_item(text: &str) -> Result<StoredItem, &'static str> {
     let item = text.parse().map(StoredItem::Upload).or_else(|_| text.parse().map(StoredItem::Outputs));
-    item.map_err(|_| "expected the id of an upload or of a job, as `tolvo storage ls` shows it")
+    item.map_err(|_| "expected the id of an upload or of a job, as `tolvo storage ls` shows it; `tolvo data rm` removes a data set")
 }

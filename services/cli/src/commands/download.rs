@@ -1,18 +1,22 @@
 //! `tolvo download`.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     fmt::Display,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use tolvo_api::{FilesQuery, Job, JobQuery, OutputsQuery, ProblemCode, TasksQuery};
+use tolvo_api::{FilesQuery, Job, JobQuery, OutputsQuery, ProblemCode, Task, TasksQuery};
 use tolvo_archive::{ExistingFiles, Unpacked};
-use tolvo_client::{Document, ProjectClient};
-use tolvo_model::{ByteSize, State};
+use tolvo_client::{Document, FileSource, ProjectClient};
+use tolvo_model::{
+    ByteSize, State,
+    tasks_file::{self, TASKS_FILE, TaskEntry},
+};
 
 use crate::{
     args::DownloadArgs,
@@ -21,7 +25,7 @@ use crate::{
     login::connect,
     output::{self, say, warn},
     progress,
-    requests::MAX_PAGE_SIZE,
+    requests::{MAX_PAGE_SIZE, with_transfer_retries},
 };
 
 const MAX_PARALLEL_TASKS: usize = 4;
@@ -30,13 +34,26 @@ const MAX_PARALLEL_TASKS: usize = 4;
 pub(super) async fn download(args: DownloadArgs) -> Result<()> {
     let client = connect(&args.target.client).await?;
     let job = client.job(&args.target.job, &JobQuery::default()).await?.value;
-    let download = Download { client, job, args };
+    // Others than the job's owner can select only among its outputs.
+    let selects_files = args.list || !args.paths.is_empty();
+    let is_limited_to_outputs =
+        selects_files && !job.spec.outputs.is_empty() && client.me().await?.value.user != job.user;
+    if is_limited_to_outputs {
+        say(format_args!(
+            "only {} can read the job's other files, so this selects among its outputs",
+            job.user
+        ));
+    }
+    let source = if is_limited_to_outputs { FileSource::Outputs } else { FileSource::WorkingDirectory };
+    let download = Download { client: with_transfer_retries(&client), job, args, source };
 
     let total_tasks = download.job.task_counts.total;
     let mut unfinished_tasks = 0;
+    let mut array_tasks = Vec::new();
     let tasks = if download.is_whole_array() {
         unfinished_tasks = total_tasks.saturating_sub(download.job.task_counts.ended());
-        download.finished_tasks().await?.into_iter().map(Some).collect()
+        array_tasks = download.attempted_tasks().await?;
+        array_tasks.iter().filter(|task| task.state.is_final()).map(|task| Some(task.index)).collect()
     } else {
         download.check_task_has_ended().await?;
         vec![download.args.task]
@@ -45,8 +62,11 @@ pub(super) async fn download(args: DownloadArgs) -> Result<()> {
         warn(format_args!("{unfinished_tasks} of the job's {total_tasks} tasks have not ended"));
     }
 
-    let completeness =
-        if download.args.list { download.list(&tasks).await? } else { download.fetch(&tasks).await? };
+    let completeness = if download.args.list {
+        download.list(&tasks).await?
+    } else {
+        download.fetch(&tasks, &array_tasks).await?
+    };
     if completeness == Completeness::Partial || unfinished_tasks > 0 {
         bail!("some files of job {} were left out; the warnings above say which", download.job.id);
     }
@@ -77,6 +97,7 @@ struct Download {
     client: ProjectClient,
     job: Job,
     args: DownloadArgs,
+    source: FileSource,
 }
 
 impl Download {
@@ -89,23 +110,18 @@ impl Download {
         !self.args.paths.is_empty() || self.job.spec.outputs.is_empty()
     }
 
-    /// Returns the indices of the array's tasks that have ended, in ascending order. Tasks that had no attempt are
-    /// left out, because they have no files.
-    async fn finished_tasks(&self) -> Result<Vec<u32>> {
-        let final_states = State::ALL.into_iter().filter(|state| state.is_final()).collect();
-        let mut query = TasksQuery {
-            state: final_states,
-            attempted: true,
-            limit: Some(MAX_PAGE_SIZE),
-            ..TasksQuery::default()
-        };
-        let mut indices = BTreeSet::new();
+    /// Returns the array's tasks in ascending order, except those that have had no attempt and so have no files.
+    async fn attempted_tasks(&self) -> Result<Vec<TaskEntry>> {
+        let mut query = TasksQuery { attempted: true, limit: Some(MAX_PAGE_SIZE), ..TasksQuery::default() };
+        let mut tasks = BTreeMap::new();
         loop {
             let page = self.client.tasks(&self.job.id, &query).await?.value;
-            indices.extend(page.items.iter().map(|task| task.index));
+            for Task { index, state, exit_code, parameters, .. } in page.items {
+                tasks.insert(index, TaskEntry { index, state, exit_code, parameters });
+            }
             query.cursor = page.next_cursor;
             if query.cursor.is_none() {
-                return Ok(indices.into_iter().collect());
+                return Ok(tasks.into_values().collect());
             }
         }
     }
@@ -161,7 +177,7 @@ impl Download {
 
         for &task in tasks {
             let Document { value: list, json } =
-                self.client.files(&self.job.id, &self.files_query(task)).await?;
+                self.client.files(&self.job.id, self.source, &self.files_query(task)).await?;
             documents.push(json);
 
             let unmatched =
@@ -191,7 +207,7 @@ impl Download {
         Ok(completeness)
     }
 
-    async fn fetch(&self, tasks: &[Option<u32>]) -> Result<Completeness> {
+    async fn fetch(&self, tasks: &[Option<u32>], array_tasks: &[TaskEntry]) -> Result<Completeness> {
         let id = &self.job.id;
         let destination = self.args.to.clone().unwrap_or_else(|| PathBuf::from(id.as_str()));
         let fetches = tasks.iter().map(async |task| (*task, self.fetch_task(*task, &destination).await));
@@ -226,6 +242,9 @@ impl Download {
         }
         if total.files == 0 {
             return Err(self.nothing_fetched(total.completeness));
+        }
+        if self.is_whole_array() {
+            write_tasks_file(&destination, array_tasks).map_err(|error| unwritable(&destination, error))?;
         }
         let amount = count_and_size(total.files, ByteSize::from_bytes(total.bytes));
         say(format_args!("fetched {amount} to {}", destination.display()));
@@ -275,7 +294,9 @@ impl Download {
         on_progress: impl Fn(u64, u64),
     ) -> Result<TaskDownload> {
         let archive = temp_file_near(directory)?;
-        self.client.download_files(&self.job.id, &self.files_query(task), &archive, on_progress).await?;
+        self.client
+            .download_files(&self.job.id, self.source, &self.files_query(task), &archive, on_progress)
+            .await?;
 
         let mut fetched = self.unpack(archive, directory).await?;
         fetched.json = json!({
@@ -331,6 +352,15 @@ impl Download {
         let completeness = if warnings.is_empty() { Completeness::Complete } else { Completeness::Partial };
         Ok(TaskDownload { files, bytes, warnings, completeness, json: Value::Null })
     }
+}
+
+/// The file is replaced, and is never written through a link.
+fn write_tasks_file(destination: &Path, tasks: &[TaskEntry]) -> io::Result<()> {
+    let path = destination.join(TASKS_FILE);
+    if path.is_symlink() {
+        fs::remove_file(&path)?;
+    }
+    fs::write(path, tasks_file::render(tasks))
 }
 
 /// Creates a temporary file for an archive, on the same disk as `destination` because /tmp may be small.

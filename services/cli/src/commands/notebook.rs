@@ -6,17 +6,19 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tolvo_api::{Job, JobQuery, JobsQuery, TunnelQuery};
+use tolvo_archive::Scan;
 use tolvo_client::{JobRequest, ProjectClient};
 use tolvo_model::JobSpec;
 
 use super::forward::{RemotePort, listen};
 use crate::{
     args::NotebookArgs,
+    local_tree,
     login::connect,
     output::{say, warn},
     requests::{MAX_PAGE_SIZE, find_jobs, unfinished_states},
     submission,
-    upload::{pack_quietly, upload},
+    upload::{bundle_id, upload},
 };
 
 const DEFAULT_LOCAL_PORT: u16 = 8888;
@@ -62,7 +64,7 @@ async fn find_or_start(client: &ProjectClient, args: &NotebookArgs, overrides: J
     {
         say(format_args!("attaching to job {}; --new starts another notebook", job.id));
         if let Some(directory) = directory {
-            warn_if_upload_changed(client, &job, directory).await;
+            warn_if_upload_changed(&job, directory);
         }
         return Ok(job);
     }
@@ -102,11 +104,11 @@ async fn find_running(client: &ProjectClient, fingerprint: Option<&String>) -> R
 
 /// Warns if the directory has changed or cannot be compared. Neither is an error, because that would lock
 /// the owner out of a running notebook.
-async fn warn_if_upload_changed(client: &ProjectClient, notebook: &Job, directory: &Path) {
+fn warn_if_upload_changed(notebook: &Job, directory: &Path) {
     let id = &notebook.id;
     let path = directory.display();
-    match pack_quietly(client, directory).await {
-        Ok(packed) if notebook.spec.bundle.as_ref() == Some(&packed.id) => {}
+    match Scan::of_upload(directory).map_err(Into::into).and_then(local_tree::read) {
+        Ok(local) if notebook.spec.bundle == Some(bundle_id(&local)) => {}
         Ok(_) => warn(format_args!(
             "this notebook has an older upload of `{path}`, without your later local changes. \
              To work on the current files, add --new; `tolvo cancel {id}` stops this notebook"

@@ -13,7 +13,7 @@ use crate::{
     login::connect,
     output::{self, or_dash},
     submission::{local_import, set_bundle},
-    upload::pack,
+    upload,
 };
 
 /// A view of a cluster's load that is younger than this is not worth a remark.
@@ -23,8 +23,8 @@ const MIN_NOTABLE_AGE: Timespan = Timespan::from_secs(60);
 pub(super) async fn plan(args: PlanArgs) -> Result<()> {
     let mut request = args.job.request()?;
     let client = connect(&args.client).await?;
-    if let Some(directory) = &args.job.spec.upload {
-        set_bundle(&mut request, pack(&client, directory).await?.id);
+    if let Some(directory) = args.job.upload_directory(&request) {
+        set_bundle(&mut request, upload::bundle_id(&*upload::read(&client, &directory).await?));
     }
 
     let source = InputSource::of(&request);

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(super) async fn rerun(args: RerunArgs) -> Result<()> {
-    let RerunArgs { idempotency_key, failed, unfinished, no_after, spec, target } = args;
+    let RerunArgs { idempotency_key, failed, unfinished, no_after, resume, spec, target } = args;
     let mut overrides = spec.overrides()?;
     let tasks = match (failed, unfinished) {
         (true, _) => RerunTasks::Failed,
@@ -30,7 +30,7 @@ pub(super) async fn rerun(args: RerunArgs) -> Result<()> {
     }
 
     let id = &original.id;
-    let request = RerunRequest { tasks, no_after, overrides: Some(overrides) };
+    let request = RerunRequest { tasks, no_after, resume, overrides: Some(overrides) };
     let key = idempotency_key.unwrap_or_else(random_idempotency_key);
     let Document { value: copy, json } = with_submit_retries(&client).rerun(id, &request, &key).await?;
 

@@ -66,13 +66,18 @@ fn spec_rows(spec: &JobSpec) -> Vec<Row> {
         ("image", spec.image.clone()),
         ("modules", comma_separated(&spec.modules)),
         ("conda", spec.conda.clone()),
+        ("built from", comma_separated(spec.environment_texts().map(|(field, _)| field))),
         ("bundle", spec.bundle.as_ref().map(ToString::to_string)),
+        ("inputs", comma_separated(spec.inputs.iter().map(|input| format!("{}={}", input.from, input.path)))),
+        ("checkpoint", comma_separated(&spec.checkpoint)),
+        ("resumes", spec.resume.as_ref().map(ToString::to_string)),
         ("volumes", comma_separated(&spec.volumes)),
         (
             "secrets",
             comma_separated(spec.secrets.iter().map(|(variable, name)| format!("{variable}={name}"))),
         ),
         ("outputs", comma_separated(&spec.outputs)),
+        ("outputs to", spec.outputs_to.as_ref().map(ToString::to_string)),
         ("ports", comma_separated(&spec.ports)),
         ("notify", comma_separated(spec.notify.iter().flat_map(|notify| &notify.when))),
         ("workdir", spec.workdir.clone()),
@@ -106,6 +111,11 @@ fn attempt_rows(job: &Job) -> Vec<Row> {
         Some(format!("{native_id} ({})", or_dash(attempt.native_state.as_ref())))
     });
     let last_seen = job.observed_at.filter(|_| !job.state.is_final());
+    let last_checkpoint = job.attempts.iter().rev().find_map(|attempt| {
+        let saved = attempt.checkpoint.as_ref()?;
+        let contents = job_files::count_and_size(saved.files, saved.size);
+        Some(format!("{contents} from attempt {}, {}", attempt.number, local_time(saved.saved_at)))
+    });
 
     vec![
         ("pool", job.place()),
@@ -115,6 +125,7 @@ fn attempt_rows(job: &Job) -> Vec<Row> {
             "restarts",
             latest.filter(|attempt| attempt.restarts > 0).map(|attempt| attempt.restarts.to_string()),
         ),
+        ("last checkpoint", last_checkpoint),
         ("allocated", job.allocated.as_ref().map(ToString::to_string)),
         ("created", Some(local_time(job.created_at))),
         ("started", job.started_at.map(local_time)),

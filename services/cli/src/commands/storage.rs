@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use tolvo_api::{Removed, StoredBundle, StoredOutputs, UnusedBundlesQuery};
+use tolvo_api::{DataSet, Removed, StoredBundle, StoredOutputs, UnusedBundlesQuery};
 use tolvo_client::ProjectClient;
 use tolvo_model::ByteSize;
 
@@ -30,15 +30,19 @@ async fn list(args: ClientArgs) -> Result<()> {
     let client = connect(&args).await?;
     let uploads = all_uploads(&client).await?;
     let outputs = all_outputs(&client).await?;
+    // A peer may not list data sets.
+    let is_peer = client.me().await?.value.user.is_peer();
+    let data_sets = if is_peer { Vec::new() } else { super::data::all_versions(&client).await? };
     if args.json {
-        return Ok(output::json(&json!({"uploads": uploads, "outputs": outputs}))?);
+        return Ok(output::json(&json!({"uploads": uploads, "outputs": outputs, "data_sets": data_sets}))?);
     }
-    if uploads.is_empty() && outputs.is_empty() {
+    if uploads.is_empty() && outputs.is_empty() && data_sets.is_empty() {
         say("the project has no uploads or stored outputs");
         return Ok(());
     }
 
     let mut rows: Vec<_> = uploads.iter().map(upload_row).chain(outputs.iter().map(outputs_row)).collect();
+    rows.extend(data_sets.iter().map(data_set_row));
     rows.sort_by_key(|(size, _)| Reverse(*size));
     let rows = rows.into_iter().map(|(_, cells)| cells);
     Ok(output::table_with_header(["SIZE", "KIND", "USER", "LAST USED", "ID"], rows)?)
@@ -49,6 +53,20 @@ fn upload_row(upload: &StoredBundle) -> (ByteSize, [String; 5]) {
     (
         *size,
         [size.roughly(), "upload".to_owned(), or_dash(user.as_ref()), local_time(*used_at), id.to_string()],
+    )
+}
+
+fn data_set_row(data_set: &DataSet) -> (ByteSize, [String; 5]) {
+    let DataSet { name, version, size, user, created_at, .. } = data_set;
+    (
+        *size,
+        [
+            size.roughly(),
+            "data set".to_owned(),
+            user.to_string(),
+            local_time(*created_at),
+            format!("data:{name}@{version}"),
+        ],
     )
 }
 

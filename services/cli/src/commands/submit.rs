@@ -35,8 +35,8 @@ pub(super) async fn run(RunArgs { cancel_on_exit, submit: args }: RunArgs) -> Re
 async fn prepare(args: &SubmitArgs) -> Result<(ProjectClient, JobRequest)> {
     let mut request = args.job.request()?;
     let client = connect(&args.client).await?;
-    if let Some(directory) = &args.job.spec.upload {
-        submission::set_bundle(&mut request, upload(&client, directory).await?);
+    if let Some(directory) = args.job.upload_directory(&request) {
+        submission::set_bundle(&mut request, upload(&client, &directory).await?);
     }
     Ok((client, request))
 }

@@ -88,7 +88,12 @@ impl Submitter {
 
         let now = Timestamp::now();
         let ledger = Ledger::new(statuses, now);
-        let router = Router { project: &self.project, clusters: &config.policy.clusters, ledger: &ledger };
+        let router = Router {
+            project_name: &self.project_name,
+            project: &self.project,
+            clusters: &config.policy.clusters,
+            ledger: &ledger,
+        };
         let fits = router.fits(&spec, &self.person).map_err(|error| match error {
             NoFit::Never(refusal) => refusal.message,
             NoFit::UnseenClusters(_) => does_not_fit(),

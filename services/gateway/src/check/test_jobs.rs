@@ -48,6 +48,7 @@ impl TestJobs {
             let mut reason = "the project may use none of the pools".to_owned();
             for spec in &specs {
                 let fits = Router {
+                    project_name: name,
                     project,
                     clusters: &config.policy.clusters,
                     ledger: &Ledger::new(statuses, now),

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU32};
 
 use serde::Deserialize;
 use serde_json::Value;
+use tolvo_files::BucketSettings;
 use tolvo_model::{
     ClusterKind, ClusterName, Profile, ProfileName, ProjectName, Role, UserId,
     identity::RunAs,
@@ -37,6 +38,9 @@ pub(super) struct ProjectSection {
     quota: Option<Value>,
     #[serde(default)]
     profiles: BTreeMap<ProfileName, Value>,
+    /// The places in S3 that the project's jobs may read inputs from.
+    #[serde(default)]
+    pub(super) buckets: Vec<BucketSettings>,
 }
 
 pub(super) fn read(

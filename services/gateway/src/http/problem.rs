@@ -68,7 +68,7 @@ impl From<Error> for ApiError {
             Error::Login(_) => Code::InvalidRequest,
             Error::QuotaExceeded(_) | Error::QueueFull(_) => Code::QuotaExceeded,
             Error::RateLimited { .. } => Code::RateLimited,
-            Error::UploadInUse { .. } => Code::InUse,
+            Error::InUse { .. } => Code::InUse,
             Error::NameTaken(_) => Code::NameTaken,
             Error::Unauthenticated(_) => Code::Unauthenticated,
             Error::Forbidden(_) => Code::Forbidden,
@@ -86,6 +86,8 @@ impl From<Error> for ApiError {
             Error::Sealed(_) => Code::Other,
             Error::Files(FileError::TooLarge { .. }) => Code::TooLarge,
             Error::Files(FileError::OverQuota { .. } | FileError::DiskFull) => Code::QuotaExceeded,
+            Error::Files(FileError::Expired) => Code::NotFound,
+            Error::Files(FileError::Busy) => Code::FilesUnavailable,
             Error::Files(FileError::TooManyUploads(_)) => Code::TooManyStreams,
             Error::Files(FileError::Transfer(cause)) if cause.kind() == io::ErrorKind::TimedOut => {
                 return Self::new(Code::TooSlow, cause.to_string());

@@ -1,25 +1,14 @@
-//! Uploads, collected outputs, and the files in the working directories of jobs.
+//! Uploads, and the files in the working directories of jobs.
 
-use actix_web::{
-    HttpMessage, HttpResponse,
-    body::SizedStream,
-    delete, get,
-    http::header::{self, ContentDisposition, ContentLength},
-    post,
-    web::Json,
+use actix_web::{HttpMessage, HttpResponse, delete, get, http::header::ContentLength, post, web::Json};
+use tolvo_api::{Bundle, BundleFiles, CheckpointQuery, FileList, FilesQuery, Job};
+use tolvo_operations::Permission;
+
+use super::{
+    downloads::{Archive, archive_response, resume_at},
+    parse,
 };
-use futures::TryStreamExt;
-use tolvo_api::{ARCHIVE_TYPE, Bundle, BundleFiles, FileList, FilesQuery, Job, Outputs, OutputsQuery};
-use tolvo_operations::{ArchiveDownload, Error, Permission};
-use utoipa::ToSchema;
-
-use super::parse;
 use crate::http::{ApiError, body::RequestBody, extract::Member};
-
-/// A `.tar.gz` archive.
-#[derive(ToSchema)]
-#[schema(value_type = String, format = Binary)]
-struct Archive(#[expect(dead_code, reason = "it only describes a body")] Vec<u8>);
 
 /// Upload a directory
 ///
@@ -46,7 +35,7 @@ pub(super) async fn upload_bundle(member: Member, body: RequestBody) -> Result<H
 
 /// Check whether an upload exists
 ///
-/// The id of an upload is the SHA-256 digest of its archive, so a client can check before it sends the archive. This request also restarts the time until the upload expires.
+/// The id of an upload that is sent as an archive is the SHA-256 digest of that archive, so a client can check before it sends the archive. This request also restarts the time until the upload expires.
 #[utoipa::path(
     tag = "files",
     params(("project" = String, Path), ("bundle" = String, Path)),
@@ -55,58 +44,6 @@ pub(super) async fn upload_bundle(member: Member, body: RequestBody) -> Result<H
 #[get("/v1/projects/{project}/bundles/{bundle}")]
 pub(super) async fn get_bundle(member: Member) -> Result<Json<Bundle>, ApiError> {
     Ok(Json(member.scope.bundle(member.request.match_info().query("bundle")).await?))
-}
-
-/// Describe a job's outputs
-#[utoipa::path(
-    tag = "files",
-    params(("project" = String, Path), ("id" = String, Path), OutputsQuery),
-    responses((status = 200, description = "The outputs that have been collected from one task.", body = Outputs)),
-)]
-#[get("/v1/projects/{project}/jobs/{id}/outputs")]
-pub(super) async fn get_outputs(member: Member) -> Result<Json<Outputs>, ApiError> {
-    let query: OutputsQuery = member.query()?;
-    let without_wait = OutputsQuery { wait: None, ..query };
-    let read = |query| member.scope.outputs(member.job_id(), query);
-    Ok(Json(member.long_poll(query.wait, read(&query), read(&without_wait)).await?))
-}
-
-/// Download a job's outputs
-///
-/// If the job is an array and `task` is not given, the archive has a directory for each task. If any outputs are missing, the archive's last file, `tolvo-left-out.txt`, lists them.
-#[utoipa::path(
-    tag = "files",
-    params(("project" = String, Path), ("id" = String, Path), OutputsQuery),
-    responses((status = 200, description = "The outputs.", content_type = "application/gzip", body = Archive)),
-)]
-#[get("/v1/projects/{project}/jobs/{id}/outputs/archive")]
-pub(super) async fn download_outputs(member: Member) -> Result<HttpResponse, ApiError> {
-    serve_outputs(member).await
-}
-
-/// The body of `download_outputs`, which the console also uses.
-pub(crate) async fn serve_outputs(member: Member) -> Result<HttpResponse, ApiError> {
-    let query: OutputsQuery = member.query()?;
-    let without_wait = OutputsQuery { wait: None, ..query };
-    let download = |query| member.scope.download_outputs(member.job_id(), query);
-    member.count_as_stream()?;
-    let archive = member.long_poll(query.wait, download(&query), download(&without_wait)).await?;
-    archive_response(&member, archive)
-}
-
-fn archive_response(
-    member: &Member,
-    ArchiveDownload { file_name, size, bytes }: ArchiveDownload,
-) -> Result<HttpResponse, ApiError> {
-    let bytes = member.stream_while_authorized(bytes.map_err(|error| Error::Files(error.into())))?;
-
-    let mut response = HttpResponse::Ok();
-    response.content_type(ARCHIVE_TYPE).insert_header(ContentDisposition::attachment(file_name));
-    response.insert_header((header::CACHE_CONTROL, "no-store"));
-    Ok(match size {
-        Some(size) => response.body(SizedStream::new(size, bytes)),
-        None => response.streaming(bytes),
-    })
 }
 
 /// List a job's working directory
@@ -140,6 +77,25 @@ pub(super) async fn download_files(member: Member) -> Result<HttpResponse, ApiEr
 pub(crate) async fn serve_files(member: Member) -> Result<HttpResponse, ApiError> {
     member.count_as_stream()?;
     let archive = member.scope.download_files(member.job_id(), &member.query()?).await?;
+    archive_response(&member, archive)
+}
+
+/// Download a job's checkpoint
+///
+/// Only the job's owner may download it. It is the last one that was saved, also while the job runs.
+#[utoipa::path(
+    tag = "files",
+    params(("project" = String, Path), ("id" = String, Path), CheckpointQuery),
+    responses(
+        (status = 200, description = "The checkpoint of one task.", content_type = "application/gzip", body = Archive),
+        (status = 206, description = "The rest of the archive.", content_type = "application/gzip", body = Archive),
+    ),
+)]
+#[get("/v1/projects/{project}/jobs/{id}/checkpoint")]
+pub(super) async fn download_checkpoint(member: Member) -> Result<HttpResponse, ApiError> {
+    member.count_as_stream()?;
+    let archive =
+        member.scope.download_checkpoint(member.job_id(), &member.query()?, resume_at(&member)).await?;
     archive_response(&member, archive)
 }
 

@@ -142,15 +142,24 @@ fn specific_errors(operation_id: &str) -> &'static [ProblemCode] {
         "update_job" => &[InvalidSpec, CannotRun, QuotaExceeded, AlreadyStarted, ClusterUnseen],
         "create_token" => &[QuotaExceeded, NameTaken],
         "set_secret" => &[QuotaExceeded],
-        "upload_bundle" => &[NotReady, QuotaExceeded, FilesUnavailable],
+        "upload_bundle" | "put_blobs" => &[NotReady, QuotaExceeded, FilesUnavailable],
+        "upload_tree" | "put_data_set" => &[CannotRun, QuotaExceeded, FilesUnavailable],
+        "get_data_set" => &[FilesUnavailable],
         "get_bundle" => &[NotReady, FilesUnavailable],
-        "list_bundles" | "remove_unused_bundles" | "list_stored_outputs" => {
-            &[TooManyStreams, FilesUnavailable]
+        "list_bundles"
+        | "remove_unused_bundles"
+        | "list_stored_outputs"
+        | "list_data_sets"
+        | "get_blob"
+        | "download_checkpoint" => &[TooManyStreams, FilesUnavailable],
+        "remove_bundle" | "remove_data_set" => &[InUse, TooManyStreams, FilesUnavailable],
+        "download_outputs" | "list_output_files" | "download_output_files" => {
+            &[NotReady, TooManyStreams, FilesUnavailable]
         }
-        "remove_bundle" => &[InUse, TooManyStreams, FilesUnavailable],
-        "download_outputs" | "remove_outputs" => &[NotReady, TooManyStreams, FilesUnavailable],
+        "download_output_file" => &[NotReady, InvalidRange, TooManyStreams, FilesUnavailable],
+        "remove_outputs" => &[NotReady, InUse, TooManyStreams, FilesUnavailable],
         "list_files" | "download_files" => &[NotReady, TooManyStreams, ClusterUnreachable, FilesUnavailable],
-        "remove_files" => &[NotReady],
+        "remove_files" => &[NotReady, InUse],
         "get_job" | "list_tasks" | "get_outputs" | "get_log" | "get_log_chunk" | "follow_events" => {
             &[TooManyStreams]
         }

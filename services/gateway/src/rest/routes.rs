@@ -4,8 +4,8 @@ use actix_web::{dev::HttpServiceFactory, web};
 use utoipa_actix_web::{OpenApiFactory, service_config::ServiceConfig};
 
 use super::{
-    audit, events, files, gateway, jobs, lending, logs, operator, plans, projects, secrets, storage, tokens,
-    tunnels, usage,
+    audit, data, events, files, gateway, jobs, lending, logs, operator, outputs, plans, projects, secrets,
+    storage, tokens, tunnels, usage,
 };
 
 /// Receives the routes, either to serve them or to describe them in the OpenAPI document.
@@ -48,8 +48,19 @@ pub(super) fn register(registry: &mut impl Registry) {
         .add(logs::get_log_chunk)
         .add(files::upload_bundle)
         .add(files::get_bundle)
-        .add(files::get_outputs)
-        .add(files::download_outputs)
+        .add(data::put_blobs)
+        .add(data::get_blob)
+        .add(data::upload_tree)
+        .add(data::put_data_set)
+        .add(data::list_data_sets)
+        .add(data::get_data_set)
+        .add(data::remove_data_set)
+        .add(outputs::get_outputs)
+        .add(outputs::download_outputs)
+        .add(outputs::list_output_files)
+        .add(outputs::download_output_files)
+        .add(outputs::download_output_file)
+        .add(files::download_checkpoint)
         .add(files::list_files)
         .add(files::download_files)
         .add(files::remove_files)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tolvo_backend::CacheEntry;
 use tolvo_model::AttemptName;
 
 use super::login::Environment;
@@ -58,13 +59,13 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
             let mut command =
                 argv(["create_attempt_directories", &expires_at.as_second().to_string(), wrapper]);
             for attempt in attempts {
-                let bundle = attempt.bundle.as_ref().map_or("", |id| id.as_str());
+                let entries: Vec<&str> = attempt.cache_entries.iter().map(CacheEntry::as_str).collect();
                 command.extend(argv([
                     attempt.name.as_str(),
                     &attempt.task,
                     &attempt.script,
                     &attempt.secrets,
-                    bundle,
+                    &entries.join(" "),
                 ]));
             }
             command
@@ -75,7 +76,8 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
         ),
         Operation::Cancel(job) => for_native_job("cancel_attempt", job),
         Operation::Withdraw(job) => for_native_job("withdraw_attempt", job),
-        Operation::HasBundle(id) => argv(["has_bundle", id.as_str()]),
+        Operation::Fail { attempt, log } => argv(["fail_attempt", attempt.as_str(), log]),
+        Operation::Cache(arguments) => for_cache(arguments),
         Operation::FindPort { attempt, port } => argv(["find_port", attempt.as_str(), &port.variable()]),
         Operation::CheckWorkDirectory(attempt) => argv(["check_work_directory", attempt.as_str()]),
         Operation::Clean { attempt, submissions } => {
@@ -105,7 +107,8 @@ pub(super) fn environment_for(operation: &Operation) -> Environment {
         Operation::CurrentTime
         | Operation::UserId(_)
         | Operation::ListGroups(_)
-        | Operation::HasBundle(_)
+        | Operation::Fail { .. }
+        | Operation::Cache(_)
         | Operation::FindPort { .. }
         | Operation::CheckWorkDirectory(_) => Environment::Plain,
     }
@@ -117,6 +120,20 @@ pub(super) fn uses_work_directory_functions(operation: &Operation) -> bool {
         operation,
         Operation::CheckWorkDirectory(_) | Operation::Clean { .. } | Operation::RemoveWorkDirectory(_)
     )
+}
+
+pub(super) fn for_cache(arguments: &[String]) -> Argv {
+    followed_by(argv(["in_cache"]), arguments)
+}
+
+/// Whether the operation needs the functions of the cache, which are sent only then.
+pub(super) fn uses_cache_functions(operation: &Operation) -> bool {
+    match operation {
+        Operation::CreateAttemptDirectories { attempts, .. } => {
+            attempts.iter().any(|attempt| !attempt.cache_entries.is_empty())
+        }
+        _ => matches!(operation, Operation::Cache(_) | Operation::Clean { .. }),
+    }
 }
 
 /// Returns the command that must come before `operations`, if any of them cancels a job.
@@ -160,7 +177,7 @@ pub(super) fn for_log_positions(positions: &[LogPosition], max_bytes: u64) -> Ar
 pub(super) fn for_file_selection(selection: &FileSelection) -> Argv {
     let mut command = match &selection.root {
         SearchRoot::WorkDirectory(attempt) => argv(["select_in_work_directory", attempt.as_str()]),
-        SearchRoot::StartInUpload { attempt, workdir } => {
+        SearchRoot::StartInWorkDirectory { attempt, workdir } => {
             argv(["select_in_start_directory", &format!("{attempt}/work"), workdir])
         }
         SearchRoot::StartInHome { attempt, workdir } => argv(["select_in_home", attempt.as_str(), workdir]),

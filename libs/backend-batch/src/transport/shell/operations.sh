@@ -22,9 +22,9 @@
 #   task                the user's command and settings, as quoted values
 #   script              the user's script
 #   secrets             the variables that only this account may read
-#   bundle              a hard link to the account's copy of the upload, which is in `root/bundles`
-#   work                the working directory that the upload is unpacked in
-#   manifest            the digests of the upload's files when they were unpacked
+#   work                the working directory, which gets the upload and the inputs from `root/cache`
+#   manifest            the digests of those files when they were put in place
+#   bundle              the upload's archive, only in an attempt that has no cache entries
 #   ports               the host and ports on which the job listens
 #   unready             the reason why the command could not be started
 #   claim               a symlink to the id of the only native job that may run the command, or to `stopped`
@@ -84,10 +84,10 @@ check_expiry() {
     fi
 }
 
-# write_attempt_files DIRECTORY WRAPPER NAME TASK SCRIPT SECRETS BUNDLE
-# SCRIPT, SECRETS and BUNDLE are empty if the job has none.
+# write_attempt_files DIRECTORY WRAPPER NAME TASK SCRIPT SECRETS ENTRIES
+# SCRIPT, SECRETS and ENTRIES are empty if the job has none. ENTRIES are the names of its cache entries, with spaces between.
 write_attempt_files() {
-    local directory=$1 wrapper=$2 name=$3 task=$4 script=$5 secrets=$6 bundle=$7
+    local directory=$1 wrapper=$2 name=$3 task=$4 script=$5 secrets=$6 entries=$7
 
     printf '#!/bin/bash\ntolvo_dir=%q\n%s' "$root/$name" "$wrapper" >"$directory/job" || return
     printf %s "$task" >"$directory/task" || return
@@ -97,12 +97,14 @@ write_attempt_files() {
     if [[ -n $secrets ]]; then
         printf %s "$secrets" >"$directory/secrets" || return
     fi
-    if [[ -n $bundle ]]; then
-        ln -- "bundles/$bundle" "$directory/bundle" 2>/dev/null || cp -- "bundles/$bundle" "$directory/bundle"
+    if [[ -n $entries ]]; then
+        [[ -d cache ]] || mkdir cache || return
+        # shellcheck disable=SC2086 # The names must be split into words.
+        (cd cache && tolvo_cache_hold "$name" $entries)
     fi
 }
 
-# create_attempt_directories EXPIRY WRAPPER [NAME TASK SCRIPT SECRETS BUNDLE]...
+# create_attempt_directories EXPIRY WRAPPER [NAME TASK SCRIPT SECRETS ENTRIES]...
 # Each directory appears complete or not at all, and a directory that already exists is left unchanged. Starting a
 # program costs more than all the other work, so mkdir, chmod and mv each run once for all the attempts.
 create_attempt_directories() {
@@ -231,25 +233,20 @@ withdraw_attempt() {
     fi
 }
 
-# has_bundle ID
-# Also renews the bundle's modification time, which keeps cleanup from removing it before an attempt links to it.
-has_bundle() {
-    enter_root && [[ -f bundles/$1 ]] && touch -c -- "bundles/$1"
+# fail_attempt NAME LOG
+# Leaves what a wrapper would that has printed LOG and failed.
+fail_attempt() {
+    local size
+    { enter_root && [[ -f $1/job ]] && block_start "$1" && printf %s "$2" >"$1/log"; } || return "$exit_not_submitted"
+    size=$(wc -c <"$1/log")
+    printf 'start 0 %(%s)T\nexit %(%s)T 1 %s\n' -1 -1 "$size" >"$1/status" || return "$exit_not_submitted"
 }
 
-# receive_bundle ID SIZE
-# Reads the bundle from standard input. The file appears complete or not at all.
-receive_bundle() {
-    local partial=bundles/$1.$BASHPID
-    enter_root || return
-    umask 077
-    mkdir -p bundles || return
-
-    if head -c "$2" >"$partial" && (($(wc -c <"$partial") == $2)) && mv -- "$partial" "bundles/$1"; then
-        return 0
-    fi
-    rm -f -- "$partial"
-    return 1
+# in_cache COMMAND ARGUMENT...
+# Runs a command of the account's cache. Only the cache's own directory is private, so that copies get the usual modes.
+in_cache() {
+    enter_root && { [[ -d cache ]] || mkdir -m 700 cache || [[ -d cache ]]; } || return
+    (cd cache && umask 022 && tolvo_cache "$@")
 }
 
 # find_port NAME VARIABLE

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Reads and cleans the working directory that Tolvo made for an attempt with an upload, or on a node with no home. A call
+# Reads and cleans the working directory that Tolvo made for an attempt with files, or on a node with no home. A call
 # includes this file after operations.sh and upload_manifest.sh.
 
 declare root
@@ -118,9 +118,12 @@ clean_attempt() {
     remove_own_files "$1" || return
     remove_directory_if_empty "$1"
 
-    # A bundle is removed when no attempt links to it. A recent one is kept, because an attempt is about to link to it.
+    if [[ -d cache ]]; then
+        (cd cache && tolvo_cache_release "$1") || return
+    fi
+    # An attempt's `bundle` is a hard link to a file in this directory, which nothing adds to any more.
     if [[ -d bundles ]]; then
-        find bundles -type f -links 1 -mmin +2 -delete 2>/dev/null
+        find bundles -depth \( -type f -links 1 -o -type d -empty \) -delete 2>/dev/null
     fi
     if has_work_directory "$1"; then echo kept; fi
 }

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
+    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
@@ -21,6 +22,7 @@ pub(super) struct Selection {
     pub(super) root: PathBuf,
     /// Paths relative to `root`. Each directory comes just before its contents.
     pub(super) included: BTreeSet<PathBuf>,
+    unignored_directories: Vec<PathBuf>,
     /// Why git could not list the tracked files of a repository.
     pub(super) git_errors: Vec<String>,
     /// The ignore files of parent directories apply only inside a repository. Elsewhere they are unrelated.
@@ -29,29 +31,33 @@ pub(super) struct Selection {
 
 impl Selection {
     pub(super) fn of(directory: &Path) -> Result<Self, Error> {
-        let root = fs::canonicalize(directory).map_err(|error| Error::unreadable(directory, error))?;
-        if !root.is_dir() {
-            let message = format!("{} is a file; name the directory that contains it", directory.display());
-            return Err(Error::Invalid(message));
-        }
-
+        let root = canonical_directory(directory)?;
         let is_in_repository = root.ancestors().any(git::is_repository);
-        let mut selection =
-            Self { root, included: BTreeSet::new(), git_errors: Vec::new(), is_in_repository };
+        let mut selection = Self {
+            root,
+            included: BTreeSet::new(),
+            unignored_directories: Vec::new(),
+            git_errors: Vec::new(),
+            is_in_repository,
+        };
         selection.include_unignored()?;
         selection.include_tracked()?;
         Ok(selection)
     }
 
     /// Lists the outermost paths that are not included, shallowest first. A directory ends with `/`.
-    pub(super) fn ignored(&self) -> Result<Vec<String>, Error> {
+    pub(super) fn ignored<'a>(
+        &self,
+        included_directories: impl Iterator<Item = &'a Path>,
+    ) -> Result<Vec<String>, Error> {
+        let included: HashSet<&OsStr> = self.included.iter().map(|path| path.as_os_str()).collect();
         let mut ignored = Vec::new();
-        for directory in self.included_directories().chain([Path::new("")]) {
+        for directory in included_directories.chain([Path::new("")]) {
             let source = self.root.join(directory);
             for entry in fs::read_dir(&source).map_err(|error| Error::unreadable(&source, error))? {
                 let entry = entry?;
                 let path = directory.join(entry.file_name());
-                if entry.file_name() != ".git" && !self.included.contains(&path) {
+                if entry.file_name() != ".git" && !included.contains(path.as_os_str()) {
                     let suffix = if entry.file_type()?.is_dir() { "/" } else { "" };
                     ignored.push((path.components().count(), format!("{}{suffix}", path.display())));
                 }
@@ -65,7 +71,10 @@ impl Selection {
     fn include_unignored(&mut self) -> Result<(), Error> {
         let mut walker = self.walker();
         walker.filter_entry(|entry| entry.file_name() != ".git");
-        self.included.extend(self.walk(&walker)?);
+        let entries = self.walk(&walker)?;
+        let directories = entries.iter().filter(|(_, is_directory)| *is_directory);
+        self.unignored_directories = directories.map(|(path, _)| path.clone()).collect();
+        self.included = entries.into_iter().map(|(path, _)| path).collect();
         Ok(())
     }
 
@@ -74,6 +83,9 @@ impl Selection {
     fn include_tracked(&mut self) -> Result<(), Error> {
         let mut missing = self.tracked_paths();
         missing.retain(|path| !self.included.contains(path));
+        if missing.is_empty() {
+            return Ok(());
+        }
         let missing_with_parents: HashSet<PathBuf> =
             missing.iter().flat_map(|path| path.ancestors()).map(|path| self.root.join(path)).collect();
 
@@ -81,7 +93,7 @@ impl Selection {
         walker.git_ignore(false).git_exclude(false).git_global(false);
         walker.filter_entry(move |entry| missing_with_parents.contains(entry.path()));
 
-        for path in self.walk(&walker)?.iter().filter(|path| missing.contains(*path)) {
+        for (path, _) in self.walk(&walker)?.iter().filter(|(path, _)| missing.contains(path)) {
             let ancestors = path.ancestors().filter(|ancestor| !ancestor.as_os_str().is_empty());
             self.included.extend(ancestors.map(Path::to_owned));
         }
@@ -91,7 +103,8 @@ impl Selection {
     /// Lists what is tracked by the repository around the root, by those inside it, and by their submodules.
     fn tracked_paths(&mut self) -> HashSet<PathBuf> {
         let mut pending: BTreeSet<PathBuf> = self
-            .included_directories()
+            .unignored_directories
+            .iter()
             .map(|directory| self.root.join(directory))
             .filter(|directory| git::is_repository(directory))
             .chain(self.is_in_repository.then(|| self.root.clone()))
@@ -113,10 +126,6 @@ impl Selection {
         tracked
     }
 
-    fn included_directories(&self) -> impl Iterator<Item = &Path> {
-        self.included.iter().map(PathBuf::as_path).filter(|path| is_directory(&self.root.join(path)))
-    }
-
     fn relative(&self, path: &Path) -> PathBuf {
         path.strip_prefix(&self.root).unwrap_or(path).to_owned()
     }
@@ -128,8 +137,9 @@ impl Selection {
         walker
     }
 
-    /// Fails on an ignore file that cannot be parsed, because the files that it names would be uploaded.
-    fn walk(&self, walker: &WalkBuilder) -> Result<Vec<PathBuf>, Error> {
+    /// Returns each path, and whether it is a directory. Fails on an ignore file that cannot be parsed, because the files
+    /// that it names would be uploaded.
+    fn walk(&self, walker: &WalkBuilder) -> Result<Vec<(PathBuf, bool)>, Error> {
         let mut paths = Vec::new();
         for entry in walker.build().skip(1) {
             let entry = entry.map_err(|error| Error::unreadable(&self.root, error))?;
@@ -145,12 +155,21 @@ impl Selection {
                 ));
             }
 
-            paths.push(self.relative(entry.path()));
+            paths.push((self.relative(entry.path()), entry.file_type().is_some_and(|kind| kind.is_dir())));
             if paths.len() as u64 > MAX_FILES_AND_DIRECTORIES {
                 return Err(Error::too_many_entries());
             }
         }
         Ok(paths)
+    }
+}
+
+pub(super) fn canonical_directory(directory: &Path) -> Result<PathBuf, Error> {
+    let root = fs::canonicalize(directory).map_err(|error| Error::unreadable(directory, error))?;
+    if root.is_dir() {
+        Ok(root)
+    } else {
+        Err(Error::Invalid(format!("{} is a file; name the directory that contains it", directory.display())))
     }
 }
 
