@@ -33,6 +33,7 @@ need_what_the_beds_need() {
     need busybox-static /usr/share/doc/busybox-static/copyright /var/lib/dpkg/info/busybox-static.list
     need etcd-server etcd
     need socat socat
+    need tmux tmux
     need jq jq
     need procps pkill
     need prometheus promtool

@@ -26,16 +26,17 @@ struct Bench {
     tolvo: Program,
 }
 
-pub async fn measure(report: &mut Report) {
-    let site = Site::new(&slurm_bed::section(), &format!("dgx.shared_user = '{USER}'"));
-    let tolvo = Program::new(env!("CARGO_BIN_EXE_tolvo-under-test"), &site).logged_in(&site, "ada");
-    let bench = Bench { gateway: Gateway::start(site).await, tolvo };
+pub async fn measure_transfers(report: &mut Report) {
+    let bench = Bench::start().await;
     bench.data_set(report).await;
     bench.upload(report).await;
+    bench.stop().await;
+}
+
+pub async fn measure_builds(report: &mut Report) {
+    let bench = Bench::start().await;
     bench.environment(report).await;
-    bench.gateway.stop().await;
-    admin(&format!("chmod -R u+w ~{USER}/.tolvo")).await;
-    slurm_bed::clear_queue().await;
+    bench.stop().await;
 }
 
 /// Returns the seconds that `work` takes. Earlier writes are flushed first, so that they do not slow it down.
@@ -47,6 +48,18 @@ async fn seconds_for(work: impl Future) -> f64 {
 }
 
 impl Bench {
+    async fn start() -> Self {
+        let site = Site::new(&slurm_bed::section(), &format!("dgx.shared_user = '{USER}'"));
+        let tolvo = Program::new(env!("CARGO_BIN_EXE_tolvo-under-test"), &site).logged_in(&site, "ada");
+        Self { gateway: Gateway::start(site).await, tolvo }
+    }
+
+    async fn stop(self) {
+        self.gateway.stop().await;
+        admin(&format!("chmod -R u+w ~{USER}/.tolvo")).await;
+        slurm_bed::clear_queue().await;
+    }
+
     /// Waits until the job has succeeded. Returns the milliseconds until its command printed its time.
     async fn time_to_start(&self, fields: &Value) -> f64 {
         let submitted_at = Timestamp::now().as_millisecond();
@@ -167,7 +180,7 @@ impl Bench {
         let requirements = format!("{directory}/requirements.txt");
         fs::write(&requirements, format!("--no-index\n./{}\n", write_wheel(&directory))).unwrap();
         let flags =
-            ["--upload", &directory, "--requirements", &requirements, "--array", "1-50", "--memory", "64Mi"];
+            ["--upload", &directory, "--requirements", &requirements, "--array", "1-50", "--memory", "512Mi"];
         let id = self
             .tolvo
             .run(&[&["submit"], &flags[..], &["--", "python", "-c", "import greeter"]].concat())

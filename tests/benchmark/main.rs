@@ -4,6 +4,7 @@ mod active_jobs;
 mod data;
 mod empty_server;
 mod gateway;
+mod inside;
 mod isolation;
 mod kubernetes;
 mod large_site;
@@ -19,7 +20,7 @@ use report::Report;
 // Linking `tolvo` gives the empty server the same allocator as the real program.
 use tolvo as _;
 
-const PARTS: [&str; 16] = [
+const PARTS: [&str; 18] = [
     "slurm",
     "accept",
     "limit",
@@ -36,6 +37,8 @@ const PARTS: [&str; 16] = [
     "cost-local",
     "kubernetes",
     "data",
+    "builds",
+    "inside",
 ];
 
 #[tokio::main]
@@ -64,7 +67,9 @@ async fn main() {
             "cost-accounts" => site_cost::many_accounts(&mut report).await,
             "cost-local" => site_cost::local_queue(&mut report).await,
             "kubernetes" => kubernetes::measure(&mut report).await,
-            "data" => data::measure(&mut report).await,
+            "data" => data::measure_transfers(&mut report).await,
+            "builds" => data::measure_builds(&mut report).await,
+            "inside" => inside::measure(&mut report).await,
             _ => panic!("the parts are {}", PARTS.join(", ")),
         }
     }

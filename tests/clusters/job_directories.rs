@@ -115,7 +115,8 @@ async fn an_attempt_that_runs_directly_in_a_shared_job_dir_is_followed_to_its_en
     api.wait_for_state(&id, "succeeded").await;
 
     let find_attempt = format!("find {} -name 'tolvo-{id}-*' -printf '%y\\n' | sort", job_dir.display());
-    assert_eq!(admin(&find_attempt).await, "d\nl");
+    // The file keeps the job's upload in the cache.
+    assert_eq!(admin(&find_attempt).await, "d\nf\nl");
     run_cleanup(&faults).await;
     assert_eq!(admin(&find_attempt).await, "");
 }

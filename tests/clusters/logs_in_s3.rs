@@ -1,7 +1,5 @@
 //! Logs that do not fit in Redis, with MinIO as the file store.
 
-use std::fs;
-
 use tolvo_tests::{Minio, Site, eventually, ok_if, shell};
 
 #[tokio::test]

@@ -16,6 +16,7 @@ mod full_disks;
 mod hung_accounts;
 mod imported_manifests;
 mod imported_scripts;
+mod inside_jobs;
 mod job_directories;
 mod kubernetes;
 mod kubernetes_bed;

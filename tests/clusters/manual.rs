@@ -13,10 +13,11 @@ use crate::{
     slurm_bed::{SSH_PORT, share_the_bed},
 };
 
-const PAGES_FOR_USERS: [&str; 11] = [
+const PAGES_FOR_USERS: [&str; 12] = [
     "access",
     "api",
     "data",
+    "inside",
     "job-files",
     "laptop",
     "migrating",

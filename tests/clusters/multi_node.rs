@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use tolvo_tests::{Api, Site, conformance::Target, eventually, merged, ok_if, shell};
+use tolvo_api::ExecQuery;
+use tolvo_model::exec::ExecRequest;
+use tolvo_tests::{Api, InsideJob, Site, conformance::Target, eventually, merged, ok_if, shell};
 
 use crate::{
     kubernetes_bed::Kubernetes,
@@ -53,11 +55,23 @@ async fn check_rendezvous(api: &Api, base_spec: &Value, node_description: &str) 
 
 async fn assert_one_failed_rank_ends_the_job(api: &Api, base_spec: &Value) {
     // Rank 1 sleeps before it fails, so that rank 0 has started and its log is being copied.
-    let script = "echo up $TOLVO_NODE_RANK; [ $TOLVO_NODE_RANK = 1 ] || exec sleep 600; sleep 15; exit 7";
+    let script = "echo up $TOLVO_NODE_RANK; [ $TOLVO_NODE_RANK = 1 ] || exec sleep 600
+                  sleep 15; until rm /dev/shm/$TOLVO_JOB_ID 2>/dev/null; do sleep 1; done; sleep 3; exit 7";
     let id = api.submit(&on_two_nodes(base_spec, script)).await;
+    let on_second_node = ExecQuery { node: Some(1), ..ExecQuery::default() };
+    let print_rank =
+        ExecRequest::of_command(["sh", "-c", "echo $TOLVO_NODE_RANK; touch /dev/shm/$TOLVO_JOB_ID"]);
+    assert_eq!(
+        InsideJob::start(api, &id, &on_second_node, &print_rank).await.finish(b"").await.expect(0),
+        "1\n"
+    );
+
     assert_eq!(api.wait_for_failure(&id, "exit_code").await["exit_code"], 7);
     assert!(api.selected_log(&id, "node=0").await.starts_with("up 0\n"));
     assert_eq!(api.selected_log(&id, "node=1").await, "up 1\n");
+    let finding = api.wait_for_finding(&id, "exit_code").await;
+    assert_eq!(finding["log"], json!({"task": 0, "node": 1, "lines": ["up 1"]}));
+    assert!(finding["remedies"][0]["command"].as_str().unwrap().contains("--node 1"), "{finding}");
 }
 
 async fn assert_a_cancel_reaches_every_rank(api: &Api, base_spec: &Value) {

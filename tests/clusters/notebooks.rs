@@ -1,10 +1,11 @@
-//! Tests of `tolvo notebook` with a real JupyterLab in a Slurm job.
+//! Tests of `tolvo notebook` with a real JupyterLab on Slurm and on Kubernetes.
 
 use futures::{SinkExt, StreamExt};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::timeout};
-use tolvo_tests::{Api, DEADLINE};
+use tolvo_model::JobSpec;
+use tolvo_tests::{Api, DEADLINE, bed, merged};
 
 use crate::{lab_bed::Lab, slurm_bed::admin};
 
@@ -84,4 +85,34 @@ async fn a_notebook_on_a_mig_slice_runs_a_cell_through_port_forwarding_and_can_b
     let without_jupyter = tolvo.run(&["notebook", "--local-port", "0"]).await;
     assert_eq!(without_jupyter.code, Some(127), "{without_jupyter:?}");
     assert!(without_jupyter.stderr.contains("has no jupyter"), "{without_jupyter:?}");
+}
+
+#[tokio::test]
+async fn a_notebook_in_a_pod_runs_a_cell() {
+    let Lab { site, tolvo, _bed_guard, .. } = Lab::new().await;
+    site.edit("kind = 'kubernetes',", "kind = 'kubernetes', allow = ['host_path:/'],");
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+
+    // The test bed has no image with JupyterLab, so the pod mounts this machine's, and the libraries that it needs.
+    let tools = bed("software").join("tools").display().to_string();
+    let directories = [("tools", &*tools), ("lib", "/lib"), ("loader", "/lib64")];
+    let native = json!({
+        "pod": {"volumes": directories.map(|(name, path)| json!({"name": name, "hostPath": {"path": path}}))},
+        "container": {"volumeMounts": directories.map(|(name, path)| json!({"name": name, "mountPath": path, "readOnly": true}))},
+    });
+    let fields = json!({
+        "placement": {"clusters": ["eks"]}, "resources": {"cpus_per_task": 0.5, "memory": "512Mi"},
+        "env": {"PATH": format!("{tools}/bin:/bin"), "HOME": "/dev/shm"}, "native": {"kubernetes": native},
+    });
+    let id = api.submit(&merged(&json!(JobSpec::default().into_notebook(Vec::new())), &fields)).await;
+
+    let mut notebook = tolvo.spawn(&["notebook", "--local-port", "0", "last"]);
+    let printed = execute_cell(
+        &notebook.next_line().await,
+        "import os; print('KUBERNETES_PORT' in os.environ, end='')",
+    )
+    .await;
+    assert_eq!(printed, "True");
+    api.stop(&id).await;
 }

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use serde_json::{Value, json};
-use tolvo_tests::{Site, eventually, merged, ok_if, shell};
+use tolvo_tests::{Site, eventually, known_load, merged, ok_if, shell};
 
 use crate::campus_bed::{admin, cluster_section};
 
@@ -47,5 +47,32 @@ async fn usage_matches_what_sacct_bills() {
         for (reported, count) in [(cpu_seconds, cpus), (gpu_seconds, allocated("gres/gpu="))] {
             assert!((reported - count * elapsed_seconds).abs() <= 2.0 * count, "{row} against {line}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_known_load_in_a_step_of_its_own_is_measured_as_slurm_accounts_for_it() {
+    let site = Site::new(&cluster_section(""), "dgx.shared_user = 'alice20'");
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+    let mut command = known_load::command();
+    command.as_array_mut().unwrap().insert(0, json!("srun"));
+    let id = api.submit(&json!({"command": command})).await;
+    let job = api.wait_for_state(&id, "succeeded").await;
+    let usage = &job["attempts"][0]["usage"];
+    known_load::assert_measured(usage);
+
+    let query = format!(
+        "sacct --noheader --parsable2 --noconvert --format=TotalCPU,MaxRSS -j {}.0",
+        job["native_id"].as_str().unwrap()
+    );
+    let accounted = eventually(async || {
+        ok_if(admin(&query).await, |line| line.contains('.') && !line.trim().ends_with('|'))
+    })
+    .await;
+    let (cpu, memory) = accounted.trim().trim_start_matches("00:").split_once('|').unwrap();
+    for (figure, text) in [("cpu_seconds", cpu), ("peak_memory_bytes", memory)] {
+        let ratio = usage[figure].as_f64().unwrap() / text.parse::<f64>().unwrap();
+        assert!((ratio - 1.0).abs() < 0.1, "{usage} and {accounted}");
     }
 }

@@ -2,6 +2,7 @@
 //! it on a cluster, implement [`Target`] and call `conformance_tests!`.
 
 mod data;
+mod inside;
 mod job_io;
 mod lifecycle;
 mod recovery;
@@ -9,6 +10,7 @@ mod results;
 mod transfer;
 
 pub use data::*;
+pub use inside::*;
 pub use job_io::*;
 pub use lifecycle::*;
 pub use recovery::*;
@@ -95,6 +97,9 @@ macro_rules! conformance_tests {
             inputs_are_in_place,
             a_checkpoint_reaches_retries_and_reruns,
             setup_runs_before_the_command,
+            // Cases in inside.rs
+            commands_and_a_terminal_reach_a_running_job,
+            an_interactive_job_ends_with_its_command_or_its_connection,
             // Cases in results.rs
             results_outlive_cleanup,
             truncated_archive_is_collected_again

@@ -134,12 +134,14 @@ impl<S: Simulation> Backend for SimulatedBackend<S> {
             access_check: None,
             directory_holds: None,
             early_staging: None,
+            exec: None,
             job_trials: None,
             metered_scheduler: None,
             orphan_sweep: None,
             port_forwarding: None,
             ssh_metrics: None,
             upload_staging: None,
+            usage_sampling: None,
         }
     }
 

@@ -50,7 +50,13 @@ fn required_access(method: &str, path: &str) -> Access {
         }
         ("post", "/trees" | "/blobs") => Access::Member,
         ("put" | "delete", "/secrets/{name}") => Access::Member,
-        ("get", "/jobs/{id}/ports/{name}" | "/jobs/{id}/ports/{name}/tunnel") => Access::Member,
+        (
+            "get",
+            "/jobs/{id}/ports/{name}"
+            | "/jobs/{id}/ports/{name}/tunnel"
+            | "/jobs/{id}/exec"
+            | "/jobs/{id}/samples",
+        ) => Access::Member,
         ("get" | "delete", "/jobs/{id}/files") | ("get", "/jobs/{id}/files/archive") => Access::Member,
         ("patch", "/jobs/{id}") | ("post", "/jobs/{id}/rerun") => Access::Member,
         (
@@ -130,11 +136,17 @@ async fn every_route_checks_token_project_and_role() {
                 .replace("{name}", "ci");
             let removes_a_secret = method == "delete" && template.contains("/secrets/");
             let path = if removes_a_secret { path + "?shared=true" } else { path };
-            let is_owner_only =
-                ["/ports/", "{id}/files", "/checkpoint"].iter().any(|part| template.contains(part))
-                    || removes_outputs;
+            let is_owner_only = ["/ports/", "{id}/files", "/checkpoint", "/exec", "/samples"]
+                .iter()
+                .any(|part| template.contains(part))
+                || removes_outputs;
             // The job has ended, so a caller who may open a tunnel gets 409.
-            let allowed_statuses = if template.ends_with("/tunnel") { 409..410 } else { 200..300 };
+            let allowed_statuses =
+                if ["/tunnel", "/exec", "/samples"].iter().any(|end| template.ends_with(end)) {
+                    409..410
+                } else {
+                    200..300
+                };
 
             let outsider_status = if required == Access::Operator { 403 } else { 404 };
             // An operator may list tokens, but may create only the tokens of peers.

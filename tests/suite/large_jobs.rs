@@ -85,7 +85,8 @@ async fn queued_jobs_with_large_env_are_read_whole_only_on_request_and_a_page_at
     let all_projects = logged_in_cli(&site, "opal").run(&["admin", "ls"]).await.expect(0);
     let console = ConsoleClient::logged_in(&site, "mel").await.get("jobs").await.page(200);
     for list in [&table, &all_projects, &console] {
-        assert!(ids.iter().all(|id| list.contains(id)), "{list}");
+        // A table shows only the end of each id.
+        assert!(ids.iter().all(|id| list.contains(&id[id.len() - 6..])), "{list}");
     }
     assert!(table.contains("sh -c true"), "{table}");
     assert_eq!(site.api("opal").get("/metrics").await.status, 200);

@@ -5,8 +5,8 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use tolvo_model::{
     ArraySpec, ClusterName, Failure, Finding, JobId, JobSpec, OnBehalfOf, ParseError, Placement, PoolName,
-    ProjectName, Resources, State, TaskCounts, Timespan, Timestamp, UserId, Waiting, Warning, text_type,
-    wire::Allocation,
+    ProjectName, Resources, State, TaskCounts, Timespan, Timestamp, UserId, Waiting, Warning,
+    measurement::AttemptUsage, text_type, wire::Allocation,
 };
 use utoipa::{IntoParams, ToSchema};
 
@@ -17,6 +17,9 @@ use crate::files::{Checkpoint, KeptFiles};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     pub id: JobId,
+    /// An end of the id that no other job of the project has. Only a list of summaries gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub short_id: Option<String>,
     /// A number that increases with every change to the job.
     pub revision: u64,
     pub project: ProjectName,
@@ -91,6 +94,12 @@ pub struct Attempt {
     /// The working directory that Tolvo created for the attempt in the cluster. Set after the attempt ends.
     #[serde(default)]
     pub directory: Option<String>,
+    /// The names of the attempt's nodes, in the scheduler's notation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<String>,
+    /// What the attempt has really used. While it runs, this is up to five minutes old.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<AttemptUsage>,
     /// The last checkpoint that the attempt has saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Checkpoint>,
@@ -150,6 +159,15 @@ pub struct JobsQuery {
     pub state: Vec<State>,
     /// Lists only this user's jobs.
     pub user: Option<UserId>,
+    /// Lists only the caller's own jobs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mine: bool,
+    /// Lists only jobs that have exactly this name.
+    pub name: Option<String>,
+    /// Lists only jobs that were submitted at this time or later.
+    pub since: Option<Timestamp>,
+    /// Lists only jobs whose id begins or ends with this text. It allows no other filter, and gives only one page.
+    pub id_part: Option<String>,
     /// Lists only jobs on this cluster.
     pub cluster: Option<ClusterName>,
     /// Lists only the job that has an attempt with this scheduler id. Requires `cluster`.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use tolvo_model::{
     AttemptName, ClusterName, Cpus, Failure, GatewayId, JobId, JobSpec, State, Timestamp, VolumeName,
     Waiting,
+    measurement::AttemptUsage,
     wire::{Allocation, Origin, Rate, Run, SchedulerDefaults, Software},
 };
 use utoipa::ToSchema;
@@ -124,6 +125,10 @@ pub struct Loan {
     pub earlier_runs: Vec<Run>,
     /// The resources that the job is charged for.
     pub allocated: Option<Allocation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<AttemptUsage>,
     /// When the latest run started.
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,

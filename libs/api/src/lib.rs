@@ -20,6 +20,7 @@ mod ports;
 mod problem;
 mod projects;
 mod rerun;
+mod samples;
 mod secrets;
 mod storage;
 mod tasks;
@@ -48,15 +49,16 @@ pub use pages::{
     StoredOutputsPage, TokenPage,
 };
 pub use plans::{Conversion, IMPORT_TYPE, ImportRequest, Plan, WorkflowPlan};
-pub use ports::{MAX_FRAME, Port, TunnelQuery};
+pub use ports::{ExecQuery, MAX_FRAME, Port, TunnelQuery};
 pub use problem::{LoginIssuer, Problem, ProblemCode};
 pub use projects::{Member, Project};
 pub use rerun::{RerunRequest, RerunTasks};
+pub use samples::{Samples, SamplesQuery};
 pub use secrets::{Secret, SecretQuery, SecretRequest};
 pub use storage::{Removed, Storage, StoredBundle, StoredOutputs, UnusedBundlesQuery};
 pub use tasks::{CancelQuery, NativeJob, NativeJobQuery, Task, TaskPage, TasksQuery};
 pub use tokens::{NewToken, Token, TokenRequest};
-pub use usage::{Consumption, Usage, UsageFormat, UsageKey, UsageQuery, UsageRow};
+pub use usage::{Consumption, Efficiency, Usage, UsageFormat, UsageKey, UsageQuery, UsageRow};
 
 /// The request header that makes a submit safe to repeat: requests with the same key create one job.
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";

@@ -22,3 +22,16 @@ pub struct TunnelQuery {
     /// The index of a task of an array. The default is the first task.
     pub task: Option<u32>,
 }
+
+/// Chooses where in a job a further command runs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ExecQuery {
+    /// The index of a task of an array. The default is the first task.
+    pub task: Option<u32>,
+    /// The rank of a node of a job that has several. The default is 0.
+    pub node: Option<u32>,
+    /// Starts the own command of an `interactive` job, which is cancelled if the connection closes before that has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub attach: bool,
+}

@@ -15,6 +15,9 @@ pub struct TokenRequest {
     /// Creates the token for another gateway, which can then borrow the project's pools. Only an operator may set this.
     #[serde(default)]
     pub peer: bool,
+    /// Lets the token run commands and shells inside its creator's running jobs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exec: bool,
 }
 
 /// An API token for one project. A pipeline's token acts as the user who created it, and a peer's token acts as
@@ -26,6 +29,9 @@ pub struct Token {
     pub user: UserId,
     /// Whether the token is for another gateway.
     pub peer: bool,
+    /// Whether the token may run commands inside running jobs.
+    #[serde(default)]
+    pub exec: bool,
     pub role: Role,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,

@@ -1,5 +1,7 @@
 //! Reports of the resources that a project has used.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use tolvo_model::{ClusterName, Date, JobId, OnBehalfOf, UserId, string_enum};
 use utoipa::{IntoParams, ToSchema};
@@ -21,6 +23,8 @@ string_enum! {
         Hardware = "hardware",
         /// The job.
         Job = "job",
+        /// The job's labels.
+        Label = "label",
     }
 }
 
@@ -42,10 +46,13 @@ pub struct UsageQuery {
     pub from: Option<Date>,
     /// The last day to include. The default is today.
     pub to: Option<Date>,
-    /// The report has one row for each combination of these keys. The default is all keys except `job`.
+    /// The report has one row for each combination of these keys. The default is all keys except `job` and `label`.
     #[serde(default)]
     #[param(value_type = Vec<String>)]
     pub by: Vec<UsageKey>,
+    /// With `by=label`, groups only by the labels that have these keys. The default is all labels.
+    #[serde(default)]
+    pub label_key: Vec<String>,
     /// Counts only this user's jobs.
     pub user: Option<UserId>,
     /// Counts only jobs on this cluster.
@@ -85,8 +92,19 @@ pub struct UsageRow {
     pub hardware: Option<String>,
     pub job_id: Option<JobId>,
     pub job_name: Option<String>,
+    /// Present only in a report that is grouped by labels. It is empty for jobs whose records have expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, String>>,
     #[serde(flatten)]
     pub used: Consumption,
+}
+
+impl UsageRow {
+    /// Returns the labels as `KEY=VALUE`, separated by commas.
+    pub fn label_list(&self) -> Option<String> {
+        let pairs = self.labels.as_ref()?.iter().map(|(key, value)| format!("{key}={value}"));
+        Some(pairs.collect::<Vec<_>>().join(","))
+    }
 }
 
 /// Amounts of resources used, and their cost.
@@ -99,4 +117,43 @@ pub struct Consumption {
     pub slice_hours: f64,
     /// The cost at the clusters' rates. Null if none of the clusters has rates.
     pub cost: Option<f64>,
+    /// How much of the CPU hours was really used. Absent if no run was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_efficiency: Option<Efficiency>,
+    /// The same for the hours of accelerators.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accelerator_efficiency: Option<Efficiency>,
+}
+
+/// The hours of those runs that were measured, and how many of them were busy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Efficiency {
+    pub measured_hours: f64,
+    pub busy_hours: f64,
+}
+
+impl std::ops::Add for Efficiency {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            measured_hours: self.measured_hours + other.measured_hours,
+            busy_hours: self.busy_hours + other.busy_hours,
+        }
+    }
+}
+
+fn add_present<T: std::ops::Add<Output = T>>(first: Option<T>, second: Option<T>) -> Option<T> {
+    first.into_iter().chain(second).reduce(T::add)
+}
+
+impl std::ops::AddAssign for Consumption {
+    fn add_assign(&mut self, other: Self) {
+        self.cpu_hours += other.cpu_hours;
+        self.accelerator_hours += other.accelerator_hours;
+        self.slice_hours += other.slice_hours;
+        self.cost = add_present(self.cost, other.cost);
+        self.cpu_efficiency = add_present(self.cpu_efficiency, other.cpu_efficiency);
+        self.accelerator_efficiency = add_present(self.accelerator_efficiency, other.accelerator_efficiency);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Read},
+    ops::Range,
     path::Path,
 };
 
@@ -39,8 +40,8 @@ pub fn pack_blobs(blobs: &[impl AsRef<[u8]>], content: BlobContent) -> io::Resul
     writer.finish()
 }
 
-/// Returns the contents of the archive's files. Their names do not matter.
-pub fn unpack_blobs(packed: impl io::BufRead) -> Result<Vec<Vec<u8>>, Error> {
+/// Appends the contents of the archive's files to `contents`, and returns where each is. Their names do not matter.
+pub fn unpack_blobs(packed: impl io::BufRead, contents: &mut Vec<u8>) -> Result<Vec<Range<usize>>, Error> {
     let mut blobs = Vec::new();
     let mut total = 0_u64;
     for_each_entry(MultiGzDecoder::new(packed).take(MAX_PACKED_BATCH_BYTES), |entry, _, kind| {
@@ -50,9 +51,9 @@ pub fn unpack_blobs(packed: impl io::BufRead) -> Result<Vec<Vec<u8>>, Error> {
             return Err(Error::Invalid(message));
         }
         if kind == Ok(EntryKind::File) {
-            let mut blob = Vec::with_capacity(entry.size() as usize);
-            entry.read_to_end(&mut blob).map_err(|error| Error::Invalid(error.to_string()))?;
-            blobs.push(blob);
+            let start = contents.len();
+            entry.read_to_end(contents).map_err(|error| Error::Invalid(error.to_string()))?;
+            blobs.push(start..contents.len());
         }
         Ok(())
     })?;

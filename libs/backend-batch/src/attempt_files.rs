@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tolvo_backend::ClusterError;
-use tolvo_model::{Cause, Failure, Timestamp};
+use tolvo_model::{Cause, Failure, Timestamp, measurement::NodeSamples};
 
 use crate::{
     scheduler::{EndReason, Scheduler, contains_any, invalid_reply},
@@ -44,6 +44,12 @@ pub(crate) struct AttemptFiles {
     pub(crate) notice: Option<EndReason>,
     /// Why the wrapper could not start the command, or has stopped it.
     pub(crate) setup_failure: Option<Failure>,
+    /// The rank of the node that failed first in the last run.
+    pub(crate) failed_node: Option<u32>,
+    /// The names of the last run's nodes.
+    pub(crate) nodes: Option<String>,
+    /// The last sample of each node, once the last run has ended.
+    pub(crate) last_samples: Vec<NodeSamples>,
 }
 
 /// The holder of an attempt's claim, which decides whether a copy of the attempt may run.
@@ -103,7 +109,17 @@ impl AttemptFiles {
         match kind {
             "claim" if text == "stopped" => self.claim = Some(Claim::Stopped),
             "claim" => self.claim = Some(Claim::Owner(text.to_owned())),
-            "start" if let Some(run) = RunRecord::parse_start(text) => self.last_run = Some(run),
+            "start" if let Some(run) = RunRecord::parse_start(text) => {
+                self.last_run = Some(run);
+                self.failed_node = None;
+                self.last_samples.clear();
+            }
+            "nodes" => self.nodes = Some(text.to_owned()),
+            "sample" if let Some((rank, line)) = text.split_once(' ') => {
+                self.last_samples
+                    .extend(rank.parse().ok().and_then(|rank| NodeSamples::parse(rank, line.lines())));
+            }
+            "failed-node" => self.failed_node = text.parse().ok(),
             "signal" if let Some(run) = &mut self.last_run => {
                 run.signalled_at = Some(parse_epoch(text).unwrap_or(run.started_at));
             }

@@ -32,7 +32,8 @@ mod tests {
         if path.is_dir() && !path.ends_with("local") {
             fs::read_dir(path).unwrap().for_each(|entry| collect_utilities(&entry.unwrap().path(), used));
         } else if path.extension().is_some_and(|extension| extension == "sh") {
-            let script = fs::read_to_string(path).unwrap();
+            // awk has a function with the name of a utility.
+            let script = fs::read_to_string(path).unwrap().replace("split(", "(");
             let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
             for command in lines.flat_map(|line| line.split(['|', '&', ';', '(', ')', '{'])) {
                 for word in command.split_whitespace().filter(|word| !word.contains('=')) {

@@ -6,6 +6,7 @@ use tolvo_backend::ClusterError;
 use tolvo_model::{
     ByteSize, Cause, Cpus, Failure, Timestamp,
     identity::RunAs,
+    measurement::AttemptUsage,
     observation::{NativePhase, NativeStatus, Observation, StuckDeadline},
     record::{Allocation, Attempt},
     status::{Ending, Outcome},
@@ -107,6 +108,8 @@ impl PollData<'_> {
             restarts: Some(job.restarts),
             started_at: started_at.filter(|_| has_started),
             allocated: has_started.then(|| self.allocation_of(job)),
+            nodes: files.nodes.clone(),
+            usage: self.final_usage(files),
             ..NativeStatus::new(&job.id, &job.state_text, phase)
         }
     }
@@ -204,9 +207,15 @@ impl PollData<'_> {
             restarts: run.map(|run| run.restart),
             started_at: run.map(|run| run.started_at),
             allocated: self.attempt.allocated.is_none().then(|| self.attempt.assignment.granted.clone()),
+            nodes: files.nodes.clone(),
+            usage: self.final_usage(files),
             ..NativeStatus::new(native_id, "ended", phase)
         };
         status.into()
+    }
+
+    fn final_usage(&self, files: &AttemptFiles) -> Option<AttemptUsage> {
+        AttemptUsage::of_nodes(&files.last_samples, self.attempt.assignment.granted.nodes)
     }
 
     /// Estimates when a job ended that was killed before it could record its exit. If the gateway has been down, that
@@ -218,7 +227,7 @@ impl PollData<'_> {
             return signalled_at;
         }
 
-        let allocation = self.attempt.allocated.as_ref().unwrap_or(&self.attempt.assignment.granted);
+        let allocation = self.attempt.allocation();
         let limit_reached_at =
             allocation.time.and_then(|limit| run.started_at.checked_add(limit.duration()).ok());
         limit_reached_at.map_or(now, |time| time.min(now))
@@ -292,7 +301,8 @@ struct ExitCodes {
 
 /// Builds the ending of a job. The scheduler's reason takes precedence over the exit code.
 fn ending(reason: &EndReason, codes: ExitCodes, files: &AttemptFiles, at: Timestamp) -> Ending {
-    let with_recorded_code = |outcome| Ending { outcome, exit_code: codes.recorded, at };
+    let with_recorded_code =
+        |outcome| Ending { outcome, exit_code: codes.recorded, at }.on_node(files.failed_node);
 
     // Some schedulers list a job that they killed at a limit, or for a failed node, like any other job that was killed.
     if matches!(reason, EndReason::Exited | EndReason::Cancelled)
@@ -307,7 +317,7 @@ fn ending(reason: &EndReason, codes: ExitCodes, files: &AttemptFiles, at: Timest
         EndReason::Failed(failure) => with_recorded_code(Outcome::Failed(failure.clone())),
         EndReason::Exited => match (&files.setup_failure, codes.recorded.or(codes.listed)) {
             (Some(failure), _) => Ending::new(Outcome::Failed(failure.clone()), at),
-            (None, Some(code @ 1..)) => Ending::by_exit_code(code, at),
+            (None, Some(code @ 1..)) => Ending::by_exit_code(code, at).on_node(files.failed_node),
             (None, _) => {
                 let failure = Failure::new(Cause::ExitCode, "the scheduler says that the job failed");
                 Ending::new(Outcome::Failed(failure), at)

@@ -143,12 +143,14 @@ impl Backend for KubernetesCluster {
             access_check: Some(self),
             directory_holds: Some(self),
             early_staging: Some(self),
+            exec: Some(self),
             job_trials: None,
             metered_scheduler: None,
             orphan_sweep: Some(self),
             port_forwarding: Some(self),
             ssh_metrics: None,
             upload_staging: Some(self),
+            usage_sampling: Some(self),
         }
     }
 
@@ -166,7 +168,9 @@ impl PortForwarding for KubernetesCluster {
         port: &PortName,
     ) -> Result<Tunnel, ClusterError> {
         let Some(index) = spec.ports.iter().position(|declared| declared == port) else { return Ok(None) };
-        self.namespace_of(attempt).forward_port(attempt, manifest::declared_port(&attempt.name, index)).await
+        self.namespace_of(attempt)
+            .forward_port(attempt, 0, manifest::declared_port(&attempt.name, index))
+            .await
     }
 }
 

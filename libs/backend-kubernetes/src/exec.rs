@@ -185,7 +185,7 @@ impl Namespace {
         Ok(String::from_utf8_lossy(&reply).trim().to_owned())
     }
 
-    async fn exec(
+    pub(crate) async fn exec(
         &self,
         pod: &Pod,
         container: &str,
@@ -211,7 +211,7 @@ pub(crate) fn connection_error(cause: impl Display) -> ClusterError {
 }
 
 /// Streams the standard output of the process. The stream ends with an error unless the process succeeds.
-fn output_stream(mut process: AttachedProcess) -> ByteStream {
+pub(crate) fn output_stream(mut process: AttachedProcess) -> ByteStream {
     let stdout = process.stdout();
     let status = process.take_status();
     let final_error = async move {

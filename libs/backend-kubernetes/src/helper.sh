@@ -23,6 +23,13 @@ job_processes() {
     done
 } 2>/dev/null
 
+# Prints the id of the job's main process. Its parent is outside the pod, as is that of a user's later command.
+main_process() {
+    for process in $(job_processes | sort -n); do
+        grep -qs '^PPid:[[:space:]]*0$' "/proc/$process/status" && echo "$process" && return
+    done
+}
+
 # Records the files that the job is given, once. Without a manifest they are collected with the results, which does no harm.
 record_given_files() {
     [ -e $state_directory/manifest ] || tolvo_write_manifest $state_directory/manifest || :
@@ -105,14 +112,9 @@ create_on_claim() {
 # A container ends with its main process, so a shell that dies of TERM would take along the program that is saving its
 # checkpoint. If the main process has no handler for TERM, this function stops it and prints its id.
 pause_main_process() {
-    for process in $(job_processes); do
-        grep -q '^PPid:[[:space:]]*0$' "/proc/$process/status" || continue
-        caught=$(sed -n 's/^SigCgt:.*\(....\)$/\1/p' "/proc/$process/status")
-        if [ $((0x${caught:-0} & 0x4000)) -eq 0 ] && kill -STOP "$process"; then
-            echo "$process"
-            return
-        fi
-    done
+    process=$(main_process)
+    caught=$(sed -n 's/^SigCgt:.*\(....\)$/\1/p' "/proc/$process/status")
+    if [ $((0x${caught:-0} & 0x4000)) -eq 0 ] && kill -STOP "$process"; then echo "$process"; fi
 } 2>/dev/null
 
 # wait_out_eviction GRACE
@@ -254,7 +256,7 @@ case $1 in
     # The same while the job's command runs. The script is told the command's process, to check that it still lives.
     peek)
         shift
-        TOLVO_JOB_PROCESS=$(job_processes | sort -n | head -n 1)
+        TOLVO_JOB_PROCESS=$(main_process)
         export TOLVO_JOB_PROCESS
         run_selection "$@"
         ;;

@@ -32,8 +32,14 @@ impl KubernetesCluster {
         attempt: &Attempt,
         script: &FileScript,
     ) -> Result<Option<Vec<Source>>, ClusterError> {
+        // Any other way to read the files stops the job's command first.
+        let is_running = attempt.ending().is_none();
         if attempt.assignment.work_claim.is_some() {
-            let reply = self.select_on_claim(attempt, "", script).await?;
+            let reply = if is_running {
+                self.read_running(attempt, 0, script).await?
+            } else {
+                self.select_on_claim(attempt, "", script).await?
+            };
             let source =
                 |reply| Source { prefix: download::node_directory(0), content: Content::ScriptReply(reply) };
             return Ok(reply.map(|reply| vec![source(reply)]));
@@ -42,7 +48,12 @@ impl KubernetesCluster {
         let namespace = self.namespace_of(attempt);
         let mut sources = Vec::new();
         for node in 0..attempt.assignment.ranks {
-            let content = match namespace.select_files(attempt, node, script).await? {
+            let reply = if is_running {
+                self.read_running(attempt, node, script).await?
+            } else {
+                namespace.select_files(attempt, node, script).await?
+            };
+            let content = match reply {
                 Some(reply) => Content::ScriptReply(reply),
                 None => Content::Missing(missing_pod_message(attempt, node)),
             };

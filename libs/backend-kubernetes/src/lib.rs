@@ -39,12 +39,14 @@ mod pod;
 mod pod_security;
 mod pools;
 mod port_forward;
+mod sampling;
 mod settings;
 mod site_checks;
 mod snapshot;
 mod staging;
 mod status;
 mod taints;
+mod user_process;
 mod watch;
 mod withdraw;
 

@@ -30,6 +30,8 @@ pub(crate) trait PodExt {
     fn init_container_states(&self) -> impl Iterator<Item = (&str, &ContainerState)>;
     /// Returns the pod's rank among the pods of its attempt.
     fn rank(&self) -> u32;
+    /// The name of the node that the pod is bound to.
+    fn node_name(&self) -> Option<&str>;
     /// Whether the pod is being deleted.
     fn is_deleted(&self) -> bool;
     /// Whether the pod is being deleted, and its collector keeps it until its files are saved.
@@ -140,6 +142,10 @@ impl PodExt for Pod {
         let containers =
             self.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
         containers.filter_map(|container| Some((container.name.as_str(), container.state.as_ref()?)))
+    }
+
+    fn node_name(&self) -> Option<&str> {
+        self.spec.as_ref()?.node_name.as_deref()
     }
 
     fn rank(&self) -> u32 {

@@ -17,12 +17,17 @@ impl Drop for AbortOnDrop {
 }
 
 impl Namespace {
-    /// Connects to `port` in the attempt's first pod. Returns `None` if the job's container is not running there.
+    /// Connects to `port` in the pod of `node`. Returns `None` if the job's container is not running there.
     ///
     /// If nothing listens on the port, this still succeeds. Kubernetes reports that only by closing the connection.
-    pub(crate) async fn forward_port(&self, attempt: &Attempt, port: u16) -> Result<Tunnel, ClusterError> {
+    pub(crate) async fn forward_port(
+        &self,
+        attempt: &Attempt,
+        node: u32,
+        port: u16,
+    ) -> Result<Tunnel, ClusterError> {
         let pods = self.pods_running(attempt.name.as_str(), JOB_CONTAINER).await?;
-        let Some(pod) = pods.into_iter().rfind(|pod| pod.rank() == 0) else { return Ok(None) };
+        let Some(pod) = pods.into_iter().rfind(|pod| pod.rank() == node) else { return Ok(None) };
 
         let open = async |client| {
             Api::<Pod>::namespaced(client, &self.name).portforward(&pod.name_any(), &[port]).await

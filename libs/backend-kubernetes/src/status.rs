@@ -75,7 +75,9 @@ pub(crate) fn of_attempt(
         matches!(phase, NativePhase::Ended(_)) && objects.pods.iter().any(|pod| pod.has_live_sidecar());
     let phase = objects.with_details(phase);
     let allocated = started_at.map(|_| attempt.assignment.granted.clone());
+    let node_names: Vec<&str> = objects.pods.iter().filter_map(|pod| pod.node_name()).collect();
     Some(NativeStatus {
+        nodes: started_at.map(|_| node_names.join(",")).filter(|names| !names.is_empty()),
         started_at,
         allocated,
         holds_resources,
@@ -103,7 +105,10 @@ impl AttemptObjects<'_> {
             (NativePhase::Pending(wait), Some(scale_up)) if !pod.is_bound() && !pod.is_deleted() => {
                 NativePhase::Pending(unschedulable::with_scale_up(wait, scale_up))
             }
-            (NativePhase::Ended(ending), _) => NativePhase::Ended(needs_root::explain_failure(ending, pod)),
+            (NativePhase::Ended(ending), _) => {
+                let node = (self.attempt.assignment.ranks > 1).then(|| pod.rank());
+                NativePhase::Ended(needs_root::explain_failure(ending, pod).on_node(node))
+            }
             (phase, _) => phase,
         }
     }

@@ -125,12 +125,14 @@ impl Backend for PeerCluster {
             access_check: None,
             directory_holds: None,
             early_staging: Some(self),
+            exec: Some(self),
             job_trials: None,
             metered_scheduler: None,
             orphan_sweep: None,
             port_forwarding: Some(self),
             ssh_metrics: None,
             upload_staging: None,
+            usage_sampling: Some(self),
         }
     }
 

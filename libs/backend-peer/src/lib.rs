@@ -8,11 +8,13 @@
 mod adapter;
 mod cluster;
 mod connection;
+mod exec;
 mod inventory;
 mod job_files;
 mod loans;
 mod logs;
 mod port_forward;
+mod sampling;
 mod settings;
 mod staging;
 mod status;

@@ -36,6 +36,8 @@ fn native_status(lender: &ClusterName, loan: Loan) -> NativeStatus {
         earlier_runs: Some(loan.earlier_runs.into_iter().map(Into::into).collect()),
         started_at: loan.started_at,
         allocated: loan.allocated.map(Into::into),
+        nodes: loan.nodes,
+        usage: loan.usage,
         ..NativeStatus::new(loan.job_id.as_str(), loan.state.as_str(), phase)
     }
 }

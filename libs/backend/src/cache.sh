@@ -59,7 +59,7 @@ tolvo_cache_list() {
 # Removes the entries that no attempt needs, least recently used first, until NEEDED_KIB more fit within LIMIT_KIB.
 tolvo_cache_evict() {
     # The file system's clock may differ from this host's.
-    now=$(touch .now 2>/dev/null && stat -c %Y .now || date +%s)
+    now=$(touch .now 2>/dev/null && stat -c %Y .now) || now=$(date +%s)
     tolvo_entries_by_use | {
         total=$2
         unused=''
@@ -139,7 +139,7 @@ tolvo_cache_append() {
     file=$1/files/$2
     mode=$(stat -c %a -- "$file") && chmod u+w -- "$file" || return
     errors=$(dd of="$file" bs=1048576 seek="$3" conv=notrunc 2>&1)
-    chmod "$mode" -- "$file" && [ "$(stat -c %s -- "$file")" -eq "$4" ] || tolvo_explain_failure "$1" "$errors"
+    { chmod "$mode" -- "$file" && [ "$(stat -c %s -- "$file")" -eq "$4" ]; } || tolvo_explain_failure "$1" "$errors"
 }
 
 # unpack NAME TOKEN SIZE_KIB ID [read-only]

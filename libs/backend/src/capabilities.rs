@@ -11,12 +11,14 @@ use tolvo_files::{Bundle, ByteStream, FileScript, TransferProgress};
 use tolvo_model::{
     AttemptName, BundleId, JobSpec, PortName, Timestamp,
     cluster::Inventory,
+    exec::ExecRequest,
     identity::RunAs,
+    measurement::NodeSamples,
     observation::SubmitError,
     record::{Assignment, Attempt},
 };
 
-use crate::{Check, ClusterError, JobTrials, Launch, Layer, Tunnel};
+use crate::{Check, ClusterError, JobTrials, Launch, Layer, Process, Tunnel};
 
 /// The optional features of one adapter. A field is `None` if the adapter does not have that feature.
 ///
@@ -26,12 +28,14 @@ pub struct Capabilities<'a> {
     pub access_check: Option<&'a dyn AccessCheck>,
     pub directory_holds: Option<&'a dyn DirectoryHolds>,
     pub early_staging: Option<&'a dyn EarlyStaging>,
+    pub exec: Option<&'a dyn Exec>,
     pub job_trials: Option<&'a dyn JobTrials>,
     pub metered_scheduler: Option<&'a dyn MeteredScheduler>,
     pub orphan_sweep: Option<&'a dyn OrphanSweep>,
     pub port_forwarding: Option<&'a dyn PortForwarding>,
     pub ssh_metrics: Option<&'a dyn SshMetrics>,
     pub upload_staging: Option<&'a dyn UploadStaging>,
+    pub usage_sampling: Option<&'a dyn UsageSampling>,
 }
 
 /// The tests that `tolvo admin check` runs in addition to taking an inventory.
@@ -107,6 +111,20 @@ pub enum StagedLayer {
     Uploaded(BundleId),
 }
 
+/// Runs further commands inside running jobs.
+#[async_trait]
+pub trait Exec: Send + Sync {
+    /// Starts the request on one node, with the job's environment, container, devices and working directory. It fails
+    /// with [`ClusterErrorKind::NotReady`](crate::ClusterErrorKind::NotReady) until the job's own command has started.
+    async fn exec(
+        &self,
+        attempt: &Attempt,
+        spec: &JobSpec,
+        node: u32,
+        request: &ExecRequest,
+    ) -> Result<Process, ClusterError>;
+}
+
 /// A scheduler that Tolvo shares with a whole site, and must therefore call sparingly. The engine takes its inventory
 /// only while a job waits or is being placed, and otherwise checks its health.
 #[async_trait]
@@ -176,4 +194,25 @@ pub struct StagedFiles {
     pub layers: BTreeMap<u32, Vec<Layer>>,
     /// The job's upload, for a pod that an earlier release has created. Such a pod takes only an archive.
     pub bundle: Option<Bundle>,
+}
+
+/// Measures what running jobs use. It asks no scheduler.
+#[async_trait]
+pub trait UsageSampling: Send + Sync {
+    /// Whether a sample is taken by running a command inside the job, which a cluster's `exec` setting may forbid.
+    fn uses_exec(&self) -> bool;
+
+    /// Returns the samples of each attempt's nodes, in the order of `attempts`, which all run under one account.
+    async fn read_samples(
+        &self,
+        attempts: &[&Attempt],
+        wanted: WantedSamples,
+    ) -> Vec<Result<Vec<NodeSamples>, ClusterError>>;
+}
+
+/// How many of a node's samples the caller needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WantedSamples {
+    Last,
+    All,
 }

@@ -68,3 +68,25 @@ impl Launch {
         ]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn only_one_of_the_waiting_jobs_takes_over_from_one_that_was_killed() {
+        let script = r#"cd "$(mktemp -d)" && mkdir -p once/1 || exit
+            tolvo_max_silent_seconds=4
+            build() { sleep 2; echo built; }
+            for job in 1 2 3 4 5 6; do (tolvo_run_once once build && echo ready) & done | sort | uniq -c
+            rm -r "$PWD""#;
+        let output =
+            Command::new("sh").arg("-c").arg(format!("{RUN_ONCE_FUNCTIONS}{script}")).output().unwrap();
+        assert_eq!(
+            String::from_utf8_lossy(&output.stdout).split_whitespace().collect::<Vec<_>>(),
+            ["1", "built", "6", "ready"]
+        );
+    }
+}

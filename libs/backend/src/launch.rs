@@ -37,11 +37,13 @@ impl Launch {
     /// engine fills in both before it submits the attempt.
     pub fn outline(
         name: AttemptName,
-        job: Submission,
+        mut job: Submission,
         task: u32,
         attempt: u32,
         assignment: Assignment,
     ) -> Self {
+        job.spec.substitute_for(task);
+        job.spec.hold_if_interactive();
         let mut variables: Vec<String> = job.spec.secrets.keys().cloned().collect();
         if !job.spec.ports.is_empty() {
             variables.push(ACCESS_TOKEN_VARIABLE.to_owned());

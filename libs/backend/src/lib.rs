@@ -18,6 +18,8 @@ mod launch;
 mod layer;
 mod logs;
 mod pool_settings;
+mod process;
+mod sampling;
 mod schedule;
 mod trial;
 mod tunnel;
@@ -27,8 +29,8 @@ pub use backend::{Backend, CleanupOutcome};
 pub use build_files::BuildFiles;
 pub use cache::{CACHE_FUNCTIONS, Cache, CacheHost, DEFAULT_CACHE_SIZE, Protection};
 pub use capabilities::{
-    AccessCheck, Capabilities, DirectoryHolds, EarlyStaging, MeteredScheduler, OrphanSweep, PortForwarding,
-    SshMetrics, StagedFiles, StagedLayer, UploadStaging,
+    AccessCheck, Capabilities, DirectoryHolds, EarlyStaging, Exec, MeteredScheduler, OrphanSweep,
+    PortForwarding, SshMetrics, StagedFiles, StagedLayer, UploadStaging, UsageSampling, WantedSamples,
 };
 pub use check::{Check, CheckResult};
 pub use environment::{
@@ -40,6 +42,8 @@ pub use launch::Launch;
 pub use layer::{CacheEntry, CacheScope, Layer, LayerKind};
 pub use logs::{LogRead, LogRequest};
 pub use pool_settings::{AcceleratorSettings, PoolSettings};
+pub use process::{OutputSink, Process};
+pub use sampling::{SAMPLE_FUNCTIONS, sampled_devices};
 pub use schedule::{ChangeSignal, FollowedLogs, PollSchedule, Signalled};
 pub use trial::{JobTrials, ScratchSpace, TrialOutcome};
 pub use tunnel::{Connection, GuardedConnection, Tunnel};

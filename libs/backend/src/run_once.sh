@@ -5,6 +5,8 @@
 tolvo_heartbeat_seconds=2
 # NFS clients may show an old version of a file for a minute.
 tolvo_max_silent_seconds=120
+# A job fails when it has waited for more tries than this that went silent.
+tolvo_max_killed_tries=2
 
 # tolvo_beat RUN: shows that this process is alive, and ends the run if it dies.
 tolvo_beat() {
@@ -39,12 +41,17 @@ tolvo_try() {
 # Each try has a numbered directory, which FUNCTION gets as its argument. Whoever creates that directory has the lock.
 # If a try fails, so do the jobs that have waited for it, and they print its log. A later job tries again.
 tolvo_run_once() {
-    tolvo_awaited='' tolvo_last_beat='' tolvo_silent=0
+    tolvo_awaited='' tolvo_last_beat='' tolvo_silent=0 tolvo_killed=0
     mkdir -p "$1" || return
     until [ -L "$1/ready" ]; do
         tolvo_number=1
         while [ -d "$1/$tolvo_number" ]; do tolvo_number=$((tolvo_number + 1)); done
         tolvo_last=$1/$((tolvo_number - 1))
+        [ "$tolvo_awaited" = "$tolvo_last" ] || tolvo_silent=0
+        if [ $tolvo_silent -ge $tolvo_max_silent_seconds ] && [ $((tolvo_killed += 1)) -gt $tolvo_max_killed_tries ]; then
+            echo "tolvo: the jobs that tried this before were killed, perhaps for lack of memory"
+            return 1
+        fi
 
         if [ -d "$tolvo_last" ] && [ ! -e "$tolvo_last/ended" ] && [ $tolvo_silent -lt $tolvo_max_silent_seconds ]; then
             tolvo_awaited=$tolvo_last

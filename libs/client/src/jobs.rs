@@ -4,8 +4,8 @@ use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
 use serde::{Serialize, de::DeserializeOwned};
 use tolvo_api::{
     CancelQuery, ChunkQuery, Conversion, Diagnosis, IDEMPOTENCY_HEADER, IMPORT_TYPE, ImportRequest, Job,
-    JobPage, JobQuery, JobUpdate, JobsQuery, LogChunk, Plan, RerunRequest, TaskPage, TasksQuery, Workflow,
-    WorkflowPlan,
+    JobPage, JobQuery, JobUpdate, JobsQuery, LogChunk, Plan, RerunRequest, Samples, SamplesQuery, TaskPage,
+    TasksQuery, Workflow, WorkflowPlan,
 };
 use tolvo_model::{JobId, JobSpec};
 
@@ -106,6 +106,11 @@ impl ProjectClient {
     /// Says why a job waits or has failed, and what would help.
     pub async fn diagnosis(&self, id: &JobId) -> Result<Document<Diagnosis>, Error> {
         self.client.fetch(|| self.request(Method::GET, &["jobs", id.as_str(), "diagnosis"])).await
+    }
+
+    /// Reads what one of the caller's running tasks uses, from its cluster.
+    pub async fn samples(&self, id: &JobId, query: &SamplesQuery) -> Result<Document<Samples>, Error> {
+        self.client.fetch(|| self.get(&["jobs", id.as_str(), "samples"], query)).await
     }
 
     /// Lists a job's tasks.

@@ -32,6 +32,11 @@ impl ProjectClient {
         Self { client: self.client.patient(retry_for, on_retry), ..self }
     }
 
+    /// Returns the client for requests that are about no project.
+    pub const fn gateway(&self) -> &Client {
+        &self.client
+    }
+
     /// See [`Client::me`].
     pub async fn me(&self) -> Result<Document<Me>, Error> {
         self.client.me().await

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
 use reqwest::{Method, Upgraded, Version, header};
+use serde::Serialize;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::timeout,
@@ -23,7 +24,7 @@ use crate::{
 };
 
 /// A tunnel that is silent for this long is dead, because the gateway pings several times within it.
-const PING_TIMEOUT: Duration = Duration::from_secs(90);
+pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// One TCP connection to a job.
 pub struct Tunnel(WebSocketStream<Upgraded>);
@@ -36,9 +37,17 @@ impl ProjectClient {
 
     /// Opens one connection to a port that the job has declared.
     pub async fn tunnel(&self, id: &JobId, name: &PortName, query: &TunnelQuery) -> Result<Tunnel, Error> {
+        self.open_websocket(&["jobs", id.as_str(), "ports", name.as_str(), "tunnel"], query).await.map(Tunnel)
+    }
+
+    pub(crate) async fn open_websocket(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> Result<WebSocketStream<Upgraded>, Error> {
         let open = || async {
             let request = self
-                .get(&["jobs", id.as_str(), "ports", name.as_str(), "tunnel"], query)
+                .get(path, query)
                 .version(Version::HTTP_11)
                 .header(header::CONNECTION, "upgrade")
                 .header(header::UPGRADE, "websocket")
@@ -46,7 +55,7 @@ impl ProjectClient {
                 .header(header::SEC_WEBSOCKET_KEY, generate_key());
             let response = self.client.open_stream(request, IDLE_TIMEOUT).await?;
             let socket = response.upgrade().await.map_err(|error| self.client.unexpected(error))?;
-            Ok(Tunnel(WebSocketStream::from_raw_socket(socket, Role::Client, None).await))
+            Ok(WebSocketStream::from_raw_socket(socket, Role::Client, None).await)
         };
         self.client.with_retries(open).await
     }

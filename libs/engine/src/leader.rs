@@ -18,6 +18,7 @@ mod pod_staging;
 mod poll;
 mod preparations;
 mod queue;
+mod sampling;
 mod staging;
 mod submit;
 mod transfer_error;

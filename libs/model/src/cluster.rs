@@ -47,6 +47,8 @@ pub struct ClusterPolicy {
     pub hold_limit: Timespan,
     /// The maximum number of tasks of one array that may wait in the cluster's queue.
     pub array_window: NonZeroU32,
+    /// Whether owners may run further commands inside their jobs.
+    pub allows_exec: bool,
     /// The prices at which jobs on the cluster are billed.
     pub rates: Option<Rates>,
 }
@@ -67,6 +69,7 @@ impl ClusterPolicy {
             weight: defaults.weight,
             hold_limit: defaults.hold_limit,
             array_window: defaults.array_window,
+            allows_exec: true,
             rates: None,
         }
     }

@@ -103,6 +103,14 @@ string_enum! {
         StaleView = "stale_view",
         /// The job is billed for more CPUs than it requested.
         MoreCpusBilled = "more_cpus_billed",
+        /// The job has used far fewer CPUs than it was granted.
+        UnusedCpus = "unused_cpus",
+        /// The job's accelerators have had nothing to do for a long time.
+        IdleAccelerator = "idle_accelerator",
+        /// The job would fit a smaller accelerator.
+        SmallerAccelerator = "smaller_accelerator",
+        /// The job was ended, because it stayed idle for longer than its project allows.
+        Idle = "idle",
         /// The job failed with an exit code.
         ExitCode = "exit_code",
         /// The job ran out of memory.
@@ -143,8 +151,19 @@ string_enum! {
 pub struct Finding {
     pub code: FindingCode,
     pub message: String,
+    /// The end of the log that explains a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogExcerpt>,
     /// Actions that would help.
     pub remedies: Vec<Remedy>,
+}
+
+/// The last lines that one node has printed in a task's last attempt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct LogExcerpt {
+    pub task: u32,
+    pub node: u32,
+    pub lines: Vec<String>,
 }
 
 /// An action that would help a job.

@@ -260,6 +260,18 @@ impl JobId {
         Self(base32(micros << Self::RANDOM_BITS | random, 16))
     }
 
+    /// Returns the lowest id that a job can have which was created at `time` or later.
+    pub fn first_at(time: Timestamp) -> Self {
+        let last_encodable =
+            Timestamp::from_microsecond((1 << (80 - Self::RANDOM_BITS)) - 1).unwrap_or(Timestamp::MAX);
+        Self::new(time.clamp(Timestamp::UNIX_EPOCH, last_encodable), 0)
+    }
+
+    /// Returns the last characters, which hold the random bits.
+    pub fn random_end(&self) -> &str {
+        &self.0[self.0.len() - Self::RANDOM_BITS.div_ceil(5) as usize..]
+    }
+
     /// The creation time that the id encodes.
     pub fn created_at(&self) -> Option<Timestamp> {
         let digit_value = |byte| BASE32.iter().position(|digit| *digit == byte).unwrap_or(0) as u128;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
+    measurement::AttemptUsage,
     record::Allocation,
     status::{Cause, Ending, Failure, WaitReason, Waiting},
     usage::Run,
@@ -97,6 +98,9 @@ pub struct NativeStatus {
     pub has_files_to_save: bool,
     pub started_at: Option<Timestamp>,
     pub allocated: Option<Allocation>,
+    pub nodes: Option<String>,
+    /// What the attempt has used, if the poll has learned that.
+    pub usage: Option<AttemptUsage>,
 }
 
 impl NativeStatus {
@@ -112,6 +116,8 @@ impl NativeStatus {
             has_files_to_save: false,
             started_at: None,
             allocated: None,
+            nodes: None,
+            usage: None,
         }
     }
 }

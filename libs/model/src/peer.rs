@@ -76,6 +76,9 @@ impl JobSpec {
             array: None,
             // A checkpoint implies retries, which are the borrower's to make.
             retry: (!self.checkpoint.is_empty()).then(|| Retry { max: Some(0), when: Vec::new() }),
+            // The borrower has rewritten the command for both of these.
+            substitute: false,
+            interactive: false,
             outputs_to: None,
             notify: None,
             ..self.clone()

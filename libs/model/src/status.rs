@@ -156,6 +156,8 @@ string_enum! {
         UnconfirmedAccess = "unconfirmed_access",
         /// The job asks for mail, and none can be sent.
         NoMail = "no_mail",
+        /// The command has text that only a shell, or `substitute`, would interpret.
+        NoShell = "no_shell",
         /// An output does not exist, or could not be collected.
         OutputMissing = "output_missing",
         /// An output was left out, because the job's outputs exceed the size limit.
@@ -196,11 +198,14 @@ pub struct Failure {
     /// The finding that explains the failure, if it is more specific than `cause`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finding: Option<FindingCode>,
+    /// The rank of the node on which the command failed first, in a job with several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<u32>,
 }
 
 impl Failure {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: limit_message(message), finding: None }
+        Self { cause, message: limit_message(message), finding: None, node: None }
     }
 }
 
@@ -263,6 +268,16 @@ pub struct Ending {
 impl Ending {
     pub fn new(outcome: Outcome, at: Timestamp) -> Self {
         Self { outcome, exit_code: None, at }
+    }
+
+    /// Names the node on which the command failed first, unless the failure is one of the whole job.
+    pub fn on_node(mut self, node: Option<u32>) -> Self {
+        if let Outcome::Failed(failure) = &mut self.outcome
+            && matches!(failure.cause, Cause::ExitCode | Cause::OutOfMemory | Cause::Environment)
+        {
+            failure.node = node;
+        }
+        self
     }
 
     /// Returns the ending of a command about which only the exit code is known.

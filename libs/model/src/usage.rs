@@ -71,6 +71,11 @@ pub struct Charge {
     pub cpus: Option<Cpus>,
     pub accelerator: Option<Accelerator>,
     pub rate: Option<Rate>,
+    /// The share of the CPUs that was busy, if that was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_utilization: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accelerator_utilization: Option<f64>,
     pub run: Run,
 }
 

@@ -1,9 +1,11 @@
-//! The parts of the cluster backends that a request may use. None of them asks a scheduler anything.
+//! The parts of the cluster backends that a request may use.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tolvo_backend::{Backend, ClusterError, ClusterErrorKind, JobFiles, Launch, Tunnel};
-use tolvo_model::{ClusterName, JobSpec, PortName, record::Attempt};
+use tolvo_backend::{
+    Backend, Capabilities, ClusterError, ClusterErrorKind, JobFiles, Launch, Process, Tunnel,
+};
+use tolvo_model::{ClusterName, JobSpec, PortName, exec::ExecRequest, record::Attempt};
 
 /// The backend of each configured cluster.
 pub struct Adapters {
@@ -42,13 +44,33 @@ impl Adapters {
         spec: &JobSpec,
         port: &PortName,
     ) -> Result<Tunnel, ClusterError> {
-        let misconfigured = |message: &str| ClusterError::new(ClusterErrorKind::Configuration, message);
-        let backend = self.backends.get(&attempt.assignment.cluster);
-        let backend = backend.ok_or_else(|| misconfigured("the cluster is no longer configured"))?;
-        let forwarding = backend.capabilities().port_forwarding;
+        let forwarding = self.capabilities(attempt)?.port_forwarding;
         let forwarding = forwarding.ok_or_else(|| misconfigured("the cluster does not forward ports"))?;
 
         let tunnel = forwarding.connect(attempt, spec, port).await;
         tunnel.inspect_err(|error| tracing::warn!(error = error.detail(), "a tunnel could not be opened"))
     }
+
+    /// Starts a further command on one node of a running attempt.
+    pub(crate) async fn exec(
+        &self,
+        attempt: &Attempt,
+        spec: &JobSpec,
+        node: u32,
+        request: &ExecRequest,
+    ) -> Result<Process, ClusterError> {
+        let exec = self.capabilities(attempt)?.exec;
+        exec.ok_or_else(|| misconfigured("the cluster runs no commands inside jobs"))?
+            .exec(attempt, spec, node, request)
+            .await
+    }
+
+    pub(crate) fn capabilities(&self, attempt: &Attempt) -> Result<Capabilities<'_>, ClusterError> {
+        let backend = self.backends.get(&attempt.assignment.cluster);
+        Ok(backend.ok_or_else(|| misconfigured("the cluster is no longer configured"))?.capabilities())
+    }
+}
+
+fn misconfigured(message: &str) -> ClusterError {
+    ClusterError::new(ClusterErrorKind::Configuration, message)
 }

@@ -48,7 +48,16 @@ impl Refusal {
 impl Scope {
     /// Finds out whether any pool can ever run the job. Its pool is chosen later, when it leaves the queue.
     pub(crate) async fn admit(&self, job: &Imported) -> Result<Admission, Error> {
-        refuse_if_any(Vec::from_iter(check_summary_size(&job.spec).err()), &job.lines)?;
+        let errors = [
+            check_summary_size(&job.spec).err(),
+            job.spec.check_placeholders().err(),
+            job.spec.check_interactive().err(),
+        ];
+        refuse_if_any(errors.into_iter().flatten().collect(), &job.lines)?;
+
+        if job.spec.interactive {
+            self.require_exec_token()?;
+        }
 
         let mut status_changes = self.store().subscribe(Topic::ClusterStatuses);
         let deadline = Instant::now() + FIRST_INVENTORY_TIMEOUT;
@@ -76,7 +85,8 @@ impl Scope {
         };
 
         let mut warnings = job.warnings.clone();
-        for warning in admitted.warnings.into_iter().chain(self.no_mail_warning(&job.spec)) {
+        let own_warnings = [self.no_mail_warning(&job.spec), job.spec.command_warning()];
+        for warning in admitted.warnings.into_iter().chain(own_warnings.into_iter().flatten()) {
             let line = warning.field.as_ref().and_then(|field| job.lines.of(field));
             warnings.push(Warning { line, ..warning });
         }

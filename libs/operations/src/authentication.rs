@@ -49,7 +49,8 @@ impl Operations {
             (creator, stored.groups)
         };
         let identity = Identity { person, groups, claims: [].into(), expires_at: stored.expires_at };
-        let grant = ApiTokenGrant { name: token.name, project: token.project, role: stored.role };
+        let may_exec = stored.may_exec || stored.is_for_a_peer;
+        let grant = ApiTokenGrant { name: token.name, project: token.project, role: stored.role, may_exec };
         Ok(Caller { identity: Arc::new(identity), api_token: Some(grant), address })
     }
 

@@ -25,6 +25,8 @@ pub(crate) struct ApiTokenGrant {
     pub(crate) name: TokenName,
     pub(crate) project: ProjectName,
     pub(crate) role: Role,
+    /// A peer always may, and decides itself which of its users and tokens it does that for.
+    pub(crate) may_exec: bool,
 }
 
 impl Caller {

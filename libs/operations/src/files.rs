@@ -12,7 +12,7 @@ use tolvo_files::{
     download::{self, Content, Source},
 };
 use tolvo_model::{
-    ByteSize, FileLocation, Role,
+    ByteSize, FileLocation, Role, State,
     kept_files::FilesChange,
     record::{Attempt, Job},
     spec::path_parts,
@@ -41,7 +41,7 @@ struct FileSources {
 }
 
 impl Scope {
-    /// Lists the files of an attempt that has ended.
+    /// Lists the files of an attempt that runs or has ended.
     pub async fn files(&self, id: &str, query: &FilesQuery) -> Result<FileList, Error> {
         let target = self.load_target(id, query).await?;
         let cluster_listing = match self.cluster_files(&target) {
@@ -123,10 +123,9 @@ impl Scope {
 
         let task = self.load_task(&job, query.task).await?;
         let attempt = select_attempt(&job, &task, query.attempt)?;
-        if attempt.map_or(task.ending(), Attempt::ending).is_none() {
-            return Err(Error::NotReady(format!(
-                "the files of job {id} can be read once its command has ended"
-            )));
+        let is_running = attempt.is_some_and(|attempt| attempt.state() == State::Running);
+        if !is_running && attempt.map_or(task.ending(), Attempt::ending).is_none() {
+            return Err(Error::NotReady(format!("the files of job {id} can be read once it runs")));
         }
         let attempt = attempt.filter(|attempt| attempt.native_id.is_some()).cloned();
         Ok(Target { task: task.index, attempt, job })
@@ -148,6 +147,9 @@ impl Scope {
         let mut stored = FileSources::default();
         let Some(attempt) = &target.attempt else { return Ok(stored) };
         let key = target.job.submission.key();
+        if attempt.ending().is_none() {
+            return Err(Error::NotReady(format!("the files of job {} are not in place yet", key.id)));
+        }
         if attempt.has_files_to_collect() {
             return Err(Error::NotReady(format!("the files of job {} are being collected", key.id)));
         }

@@ -60,16 +60,16 @@ impl Scope {
         let cursor = query.cursor.as_deref().map(str::parse::<JobId>).transpose();
         let cursor = cursor.map_err(|_| Error::invalid_cursor())?;
 
-        let user = match (self.peer_user(), query.user) {
-            (Some(peer), Some(user)) if *peer != user => {
-                return Ok(JobPage { items: Vec::new(), next_cursor: None });
-            }
-            (Some(peer), _) => Some(peer.clone()),
-            (None, user) => user,
-        };
+        // A peer sees only its own jobs.
+        let own_user = self.peer_user().or(query.mine.then(|| self.user()));
+        if own_user.zip(query.user.as_ref()).is_some_and(|(own, named)| own != named) {
+            return Ok(JobPage { items: Vec::new(), next_cursor: None });
+        }
         let filter = JobFilter {
             states: query.state,
-            user,
+            user: own_user.cloned().or(query.user),
+            name: query.name,
+            since: query.since,
             cluster: query.cluster,
             native_id: query.native_id,
             labels: query.label.into_iter().map(|label| (label.key, label.value)).collect(),
@@ -80,9 +80,29 @@ impl Scope {
 
         let mut permit = self.operations.list_throttle.acquire(self.user()).await;
         let poll_times = self.operations.poll_times().await?;
-        let page = self.store().list(&self.project_name, &filter, cursor.as_ref(), limit, detail).await?;
+        let page = match &query.id_part {
+            Some(part) if filter == JobFilter::default() && cursor.is_none() => {
+                self.store().list_by_id_part(&self.project_name, &part.to_lowercase(), limit, detail).await?
+            }
+            Some(_) => {
+                return Err(Error::invalid(
+                    "id_part",
+                    "allows no other filter and no cursor, and is not for peers",
+                ));
+            }
+            None => self.store().list(&self.project_name, &filter, cursor.as_ref(), limit, detail).await?,
+        };
         permit.count(page.stored_bytes);
-        let items = page.jobs.into_iter().map(|job| self.job_view(job, Some(&poll_times))).collect();
+
+        let mut items: Vec<_> =
+            page.jobs.into_iter().map(|job| self.job_view(job, Some(&poll_times))).collect();
+        if query.summary {
+            let ids: Vec<&JobId> = items.iter().map(|job| &job.id).collect();
+            let short_ids = self.store().short_ids(&self.project_name, &ids).await?;
+            for (job, short_id) in items.iter_mut().zip(short_ids) {
+                job.short_id = Some(short_id);
+            }
+        }
         Ok(JobPage { items, next_cursor: page.next.map(|id| id.to_string()) })
     }
 

@@ -209,9 +209,8 @@ fn loan_view(key: AttemptName, job: &JobKey, progress: &Progress) -> Option<Loan
     let stale = task.live_attempt().and_then(|attempt| attempt.stale.as_ref());
     let earlier_runs = attempt.iter().flat_map(|attempt| &attempt.earlier_runs);
     // If the scheduler has not said what it allocated, the peer is told what was asked of it.
-    let allocated = attempt
-        .filter(|attempt| attempt.started_at.is_some())
-        .map(|attempt| attempt.allocated.as_ref().unwrap_or(&attempt.assignment.granted));
+    let allocated =
+        attempt.filter(|attempt| attempt.started_at.is_some()).map(tolvo_model::record::Attempt::allocation);
 
     Some(Loan {
         key,
@@ -223,6 +222,8 @@ fn loan_view(key: AttemptName, job: &JobKey, progress: &Progress) -> Option<Loan
         restarts: attempt.map_or(0, |attempt| attempt.restarts),
         earlier_runs: earlier_runs.map(|&run| run.into()).collect(),
         allocated: allocated.cloned().map(Into::into),
+        nodes: attempt.and_then(|attempt| attempt.nodes.clone()),
+        usage: attempt.and_then(|attempt| attempt.usage.as_deref().cloned()),
         started_at: attempt.and_then(|attempt| attempt.started_at),
         finished_at: ending.map(|ending| ending.at),
         exit_code: ending.and_then(|ending| ending.exit_code),

@@ -74,6 +74,8 @@ fn hide_values(spec: &mut JobSpec, has_env: bool) {
         requirements,
         conda_file,
         setup,
+        substitute: _,
+        interactive: _,
         name: _,
         profile: _,
         image: _,

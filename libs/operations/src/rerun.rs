@@ -1,7 +1,7 @@
 //! Submitting a copy of an existing job, or of some of its tasks.
 
 use tolvo_api::{RerunRequest, RerunTasks};
-use tolvo_model::{Indices, InputSource, JobSpec, State, record::Job};
+use tolvo_model::{Dependency, Indices, InputSource, JobSpec, State, record::Job};
 
 use crate::{Error, IdempotencyKey, JobRequest, Permission, Scope, Submitted, submit::SubmitKind};
 
@@ -65,7 +65,31 @@ impl Scope {
                 "another matrix numbers the tasks differently, so the indices of the array must be given too",
             ));
         }
+        self.check_dependencies_can_be_met(&spec).await?;
         Ok(spec)
+    }
+
+    /// Refuses a copy that would fail without running, because a job that it waits for has ended in the wrong way.
+    async fn check_dependencies_can_be_met(&self, spec: &JobSpec) -> Result<(), Error> {
+        let keys = spec.after.iter().filter_map(|dependency| self.job_key(&dependency.job).ok()).collect();
+        for (key, progress) in self.store().progresses(keys).await? {
+            let (id, state) = (key.id, progress.state());
+            let is_unmet =
+                |dependency: &&Dependency| dependency.job == id.as_str() && !dependency.when.is_met_by(state);
+            let Some(unmet) = spec.after.iter().find(is_unmet).filter(|_| state.is_final()) else { continue };
+
+            let advice = if spec.reads_outputs_of(id.as_str()) {
+                "name the new job in the `inputs` field"
+            } else {
+                "name the new job in the `after` field, or drop the wait with the `no_after` field"
+            };
+            let verb = unmet.when.verb();
+            let message = format!(
+                "the copy needs job {id} to {verb}, and that has ended as {state}; rerun it first and {advice}"
+            );
+            return Err(Error::invalid("after", message));
+        }
+        Ok(())
     }
 
     /// Returns the indices of the job's tasks that are in one of `states`, or an error if there are none.

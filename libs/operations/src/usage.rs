@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tolvo_api::{Consumption, Usage, UsageKey, UsageQuery, UsageRow};
+use tolvo_api::{Consumption, Efficiency, Usage, UsageKey, UsageQuery, UsageRow};
 use tolvo_model::{
-    ClusterName, Date, JobId, OnBehalfOf, Period, Timestamp, UserId, names::JobKey, policy::Budget,
+    ClusterName, Date, JobId, JobSpec, OnBehalfOf, Period, Timestamp, UserId, names::JobKey, policy::Budget,
     usage::Charge,
 };
 use tolvo_store::Worklist;
@@ -15,8 +15,8 @@ use crate::{Error, Scope, paging::page_size};
 
 const DEFAULT_GROUP_BY: [UsageKey; 5] =
     [UsageKey::Day, UsageKey::User, UsageKey::OnBehalfOf, UsageKey::Cluster, UsageKey::Hardware];
-/// Bounds the memory for job records that are read only for their names.
-const JOB_NAMES_PER_READ: usize = 200;
+/// Bounds the memory for job records that are read only for their names or labels.
+const JOBS_PER_READ: usize = 200;
 const SECONDS_PER_HOUR: f64 = 3600.0;
 
 /// Identifies a row of the report. A field is `None` unless the report is grouped by it. Rows are
@@ -28,6 +28,7 @@ struct RowKey {
     on_behalf_of: Option<OnBehalfOf>,
     cluster: Option<ClusterName>,
     hardware: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
     job: Option<JobId>,
 }
 
@@ -50,10 +51,9 @@ impl Report<'_> {
         }
         let days = self.from..=self.to;
         for (day, seconds) in charge.by_day().filter(|(day, _)| days.contains(day)) {
-            let hours = seconds / SECONDS_PER_HOUR;
-            let key = self.row_key(charge, day);
-            add_consumption(self.rows.entry(key).or_default(), charge, hours);
-            add_consumption(&mut self.total, charge, hours);
+            let used = consumption(charge, seconds / SECONDS_PER_HOUR);
+            *self.rows.entry(self.row_key(charge, day)).or_default() += used;
+            self.total += used;
         }
     }
 
@@ -75,25 +75,33 @@ impl Report<'_> {
             on_behalf_of: charge.on_behalf_of.clone().filter(|_| is_grouped_by(UsageKey::OnBehalfOf)),
             cluster: is_grouped_by(UsageKey::Cluster).then(|| charge.cluster.clone()),
             hardware: is_grouped_by(UsageKey::Hardware).then(hardware),
-            job: is_grouped_by(UsageKey::Job).then(|| charge.job.clone()),
+            labels: None,
+            // Only the job's record has its labels, so the rows are kept apart by job until those are read.
+            job: (is_grouped_by(UsageKey::Job) || is_grouped_by(UsageKey::Label)).then(|| charge.job.clone()),
         }
     }
 }
 
-fn add_consumption(sum: &mut Consumption, charge: &Charge, hours: f64) {
-    let cpu_hours = charge.cpus.map_or(0.0, |cpus| cpus.millis() as f64 / 1000.0) * hours;
-    sum.cpu_hours += cpu_hours;
+fn job_ids<'a>(rows: impl Iterator<Item = &'a RowKey>) -> BTreeSet<JobId> {
+    rows.filter_map(|row| row.job.clone()).collect()
+}
 
+fn consumption(charge: &Charge, hours: f64) -> Consumption {
+    let cpu_hours = charge.cpus.map_or(0.0, |cpus| cpus.millis() as f64 / 1000.0) * hours;
     let accelerator = charge.accelerator.as_ref();
     let device_hours = accelerator.map_or(0.0, |accelerator| f64::from(accelerator.count)) * hours;
-    if accelerator.is_some_and(|accelerator| accelerator.device.mig.is_some()) {
-        sum.slice_hours += device_hours;
-    } else {
-        sum.accelerator_hours += device_hours;
-    }
+    let is_slice = accelerator.is_some_and(|accelerator| accelerator.device.mig.is_some());
+    let efficiency = |measured_hours: f64, share: Option<f64>| {
+        share.map(|share| Efficiency { measured_hours, busy_hours: measured_hours * share })
+    };
 
-    if let Some(rate) = charge.rate {
-        *sum.cost.get_or_insert(0.0) += cpu_hours * rate.cpu_hour + device_hours * rate.accelerator_hour;
+    Consumption {
+        cpu_hours,
+        accelerator_hours: if is_slice { 0.0 } else { device_hours },
+        slice_hours: if is_slice { device_hours } else { 0.0 },
+        cost: charge.rate.map(|rate| cpu_hours * rate.cpu_hour + device_hours * rate.accelerator_hour),
+        cpu_efficiency: efficiency(cpu_hours, charge.cpu_utilization),
+        accelerator_efficiency: efficiency(device_hours, charge.accelerator_utilization),
     }
 }
 
@@ -112,14 +120,18 @@ impl Scope {
     }
 
     async fn usage_page(&self, query: &UsageQuery, first_row: usize, limit: usize) -> Result<Usage, Error> {
-        let Report { from, to, rows, total, .. } = self.build_report(query).await?;
+        let Report { from, to, mut rows, total, .. } = self.build_report(query).await?;
+        if query.by.contains(&UsageKey::Label) {
+            rows = self.group_by_labels(rows, query).await?;
+        }
         let end_row = first_row.saturating_add(limit);
         let next_cursor = (rows.len() > end_row).then(|| end_row.to_string());
 
         let rows: Vec<_> = rows.into_iter().skip(first_row).take(limit).collect();
-        let job_names = self.job_names(rows.iter().filter_map(|(key, _)| key.job.clone()).collect()).await?;
+        let job_names = self.read_specs(job_ids(rows.iter().map(|(key, _)| key)), |spec| spec.name).await?;
         let items = rows.into_iter().map(|(key, used)| UsageRow {
-            job_name: key.job.as_ref().and_then(|id| job_names.get(id)).cloned(),
+            job_name: key.job.as_ref().and_then(|id| job_names.get(id)?.clone()),
+            labels: key.labels,
             day: key.day,
             user: key.user,
             on_behalf_of: key.on_behalf_of,
@@ -170,15 +182,41 @@ impl Scope {
         Ok(report)
     }
 
-    /// A job that has no name, or whose record has expired, is left out.
-    async fn job_names(&self, ids: BTreeSet<JobId>) -> Result<BTreeMap<JobId, String>, Error> {
+    /// Merges the rows of jobs that have the same labels.
+    async fn group_by_labels(
+        &self,
+        rows: BTreeMap<RowKey, Consumption>,
+        query: &UsageQuery,
+    ) -> Result<BTreeMap<RowKey, Consumption>, Error> {
+        let chosen_labels = |mut spec: JobSpec| {
+            spec.labels.retain(|key, _| query.label_key.is_empty() || query.label_key.contains(key));
+            spec.labels
+        };
+        let labels_by_job = self.read_specs(job_ids(rows.keys()), chosen_labels).await?;
+
+        let mut merged = BTreeMap::<RowKey, Consumption>::new();
+        for (key, used) in rows {
+            let labels = key.job.as_ref().and_then(|id| labels_by_job.get(id)).cloned().unwrap_or_default();
+            let job = key.job.filter(|_| query.by.contains(&UsageKey::Job));
+            *merged.entry(RowKey { labels: Some(labels), job, ..key }).or_default() += used;
+        }
+        Ok(merged)
+    }
+
+    /// Returns what `pick` takes from the spec of each job. A job whose record has expired is left out.
+    async fn read_specs<T>(
+        &self,
+        ids: BTreeSet<JobId>,
+        pick: impl Fn(JobSpec) -> T,
+    ) -> Result<BTreeMap<JobId, T>, Error> {
         let keys: Vec<JobKey> =
             ids.into_iter().map(|id| JobKey { project: self.project_name.clone(), id }).collect();
-        let mut names = BTreeMap::new();
-        for batch in keys.chunks(JOB_NAMES_PER_READ) {
-            let submissions = self.store().job_summaries(batch).await?.into_iter().map(|job| job.submission);
-            names.extend(submissions.filter_map(|submission| Some((submission.id, submission.spec.name?))));
+        let mut picked = BTreeMap::new();
+        for batch in keys.chunks(JOBS_PER_READ) {
+            for job in self.store().job_summaries(batch).await? {
+                picked.insert(job.submission.id, pick(job.submission.spec));
+            }
         }
-        Ok(names)
+        Ok(picked)
     }
 }

@@ -1,6 +1,6 @@
 //! Writes a usage report as CSV, in such a way that a spreadsheet reads no cell as a formula.
 
-use tolvo_api::{UsageQuery, UsageRow};
+use tolvo_api::{UsageKey, UsageQuery, UsageRow};
 
 use crate::{Error, Scope};
 
@@ -29,9 +29,11 @@ impl Scope {
         let mut writer =
             csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(&mut bytes);
         // Writing records of equal length to memory cannot fail.
-        let _ = writer.write_record(COLUMNS);
+        let _ = writer
+            .write_record(COLUMNS.into_iter().chain(query.by.contains(&UsageKey::Label).then_some("labels")));
         for row in rows {
-            let _ = writer.write_record(record(row));
+            let labels = row.label_list().map(|list| text_cell(Some(list)));
+            let _ = writer.write_record(record(row).into_iter().chain(labels));
         }
         drop(writer);
         Ok(bytes)

@@ -39,6 +39,7 @@ impl Scope {
 
         let mut view = tolvo_api::Job {
             id: submission.id,
+            short_id: None,
             revision: progress.revision,
             project: submission.project,
             user: submission.user,
@@ -162,6 +163,8 @@ fn attempt_view(task: &Task, attempt: &Attempt) -> tolvo_api::Attempt {
         log_complete: attempt.log_is_copied,
         copy_error: attempt.copy_error.as_ref().map(|error| error.message.clone()),
         directory: working_files.and_then(|files| files.directory.clone()),
+        nodes: attempt.nodes.clone(),
+        usage: attempt.usage.as_deref().cloned(),
         checkpoint: attempt.checkpoint.clone().map(|checkpoint| tolvo_api::Checkpoint {
             digest: checkpoint.digest,
             files: checkpoint.files,

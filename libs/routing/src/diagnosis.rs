@@ -7,6 +7,7 @@ mod context;
 mod failure;
 mod notes;
 mod reservation;
+mod usage;
 mod wait_causes;
 mod waiting;
 
@@ -38,6 +39,7 @@ impl Router<'_> {
         findings.extend(stale_view.or_else(|| notes::old_inventories(context)));
         findings.extend(notes::earlier_pools(context));
         findings.extend(notes::extra_cpus_billed(context));
+        findings.extend(usage::advise(context));
         findings
     }
 }

@@ -179,7 +179,7 @@ impl Store {
             writes.add_event(&key, progress, submission.created_at)?;
             writes.add_audit_entry(Some(project), audit)?;
             for index in Index::for_submission(submission).chain(Index::for_progress(progress)) {
-                writes.add("ZADD", index.key(project), (0, key.id.as_str()));
+                writes.add("ZADD", index.key(project), (0, index.member(key.id.as_str())));
             }
         }
         if let Some(idempotency) = idempotency {

@@ -47,7 +47,10 @@ impl Worklist {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Index {
     All,
+    /// All jobs too, but with each id written backwards, so that a job can be found by the end of its id.
+    ReversedIds,
     User(UserId),
+    Name(String),
     Label(String, String),
     State(State),
     Cluster(ClusterName),
@@ -62,6 +65,8 @@ impl Index {
         let key = |suffix: fmt::Arguments<'_>| keys::in_project(project, suffix);
         match self {
             Self::All => key(format_args!("jobs")),
+            Self::ReversedIds => key(format_args!("jobs:reversed")),
+            Self::Name(name) => key(format_args!("jobs:name:{name}")),
             Self::User(user) => key(format_args!("jobs:user:{user}")),
             Self::Label(name, value) => key(format_args!("jobs:label:{name}={value}")),
             Self::State(state) => key(format_args!("jobs:state:{state}")),
@@ -74,6 +79,11 @@ impl Index {
             Self::Work(Worklist::Queue) => key(format_args!("work:queue")),
             Self::Work(Worklist::Follow(cluster)) => key(format_args!("work:follow:{cluster}")),
         }
+    }
+
+    /// Returns what stands for an id, or for a part of one, in this index. It also turns such a member back into the id.
+    pub(crate) fn member(&self, id: &str) -> String {
+        if *self == Self::ReversedIds { id.chars().rev().collect() } else { id.to_owned() }
     }
 
     /// Returns the index for a scheduler's job id. Anything from the first dot on is left out, because PBS puts its
@@ -109,7 +119,8 @@ impl Index {
     /// Returns the indexes that a job is in for as long as its record exists.
     pub(crate) fn for_submission(job: &Submission) -> impl Iterator<Item = Self> {
         let labels = job.spec.labels.iter().map(|(name, value)| Self::Label(name.clone(), value.clone()));
-        [Self::All, Self::User(job.user.clone())].into_iter().chain(labels)
+        let name = job.spec.name.clone().map(Self::Name);
+        [Self::All, Self::ReversedIds, Self::User(job.user.clone())].into_iter().chain(name).chain(labels)
     }
 
     /// Returns the indexes that a job is in because of its current progress.

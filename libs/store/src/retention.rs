@@ -138,7 +138,7 @@ impl Store {
         let cluster_indexes = clusters.iter().filter_map(|name| name.parse().ok()).map(Index::Cluster);
         let own_indexes = Index::for_submission(&job.submission).chain(Index::for_progress(&job.progress));
         for index in own_indexes.chain(cluster_indexes) {
-            writes.add("ZREM", index.key(&key.project), key.id.as_str());
+            writes.add("ZREM", index.key(&key.project), index.member(key.id.as_str()));
         }
 
         let receipt_key: Option<String> = self.redis().hget(keys::job(key), "idempotency").await?;

@@ -16,6 +16,8 @@ pub struct StoredToken {
     /// Whether the token belongs to a peer gateway. Such a token acts as that peer, and not as its creator.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_for_a_peer: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_exec: bool,
     /// The token's creator. This and the next three fields are copied from the creator's own token.
     pub user: UserId,
     pub groups: Vec<UserId>,

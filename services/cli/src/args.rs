@@ -7,8 +7,10 @@ mod accounts;
 )]
 mod add_cluster;
 mod admin;
+mod client;
 mod common;
 mod data;
+mod exec;
 mod files;
 mod forward;
 mod job_flags;
@@ -30,13 +32,15 @@ use clap::{Parser, Subcommand};
 pub(crate) use self::{
     accounts::{AuditArgs, LoginArgs, SwitchArgs, TokenCommand, UsageArgs},
     admin::{AdminCommand, ResolveArgs},
-    common::{ClientArgs, JobArgs},
+    client::ClientArgs,
+    common::JobArgs,
     data::{DataCommand, DataSetSelector, GetDataArgs},
+    exec::{CopyArgs, ExecArgs, Location, ShellArgs, SshProxyArgs},
     files::{CleanArgs, DownloadArgs},
     forward::{ForwardArgs, NotebookArgs},
     jobs::{
         CancelArgs, ConvertArgs, ListArgs, LogsArgs, PlanArgs, RerunArgs, RunArgs, SubmitArgs, TasksArgs,
-        UpdateArgs, WaitArgs,
+        TopArgs, UpdateArgs, WaitArgs,
     },
     secrets::{SecretCommand, SetSecretArgs},
     server::{ServerAdminCommand, ServerCommand},
@@ -99,6 +103,24 @@ pub(crate) enum Command {
     /// Print a job's output
     #[command(after_help = "Example:\n  tolvo logs --follow --tail-lines 20 \"$job\"")]
     Logs(LogsArgs),
+    /// Show the CPUs, memory and accelerators that a running job uses
+    #[command(after_help = "Example:\n  tolvo top last")]
+    Top(TopArgs),
+    /// Run a command inside a running job, and exit with its exit code
+    #[command(after_help = "Example:\n  tolvo exec \"$job\" -- nvidia-smi")]
+    Exec(ExecArgs),
+    /// Open a shell inside a running job
+    #[command(after_help = "Example:\n  tolvo shell last --node 1")]
+    Shell(ShellArgs),
+    /// Copy a file or a directory to or from a running job
+    #[command(after_help = "Examples:\n  tolvo cp config.yaml last:\n  tolvo cp \"$job\":runs/latest .")]
+    Cp(CopyArgs),
+    /// Print the lines for ~/.ssh/config with which `ssh JOB.tolvo` reaches a running job
+    #[command(after_help = "Example:\n  tolvo ssh-config >> ~/.ssh/config")]
+    SshConfig(ClientArgs),
+    /// Serve SSH for one job on standard input and output, as the ProxyCommand that `ssh-config` prints
+    #[command(hide = true, after_help = "Example:\n  tolvo ssh-proxy last.tolvo")]
+    SshProxy(SshProxyArgs),
     /// Download a job's output files
     #[command(
         after_help = "Examples:\n  tolvo download \"$job\" --to results\n  tolvo download \"$job\" --list\n  tolvo download \"$job\" checkpoints/last.pt"

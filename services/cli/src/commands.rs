@@ -6,8 +6,10 @@ mod cancel;
 mod clean;
 mod clusters;
 mod convert;
+mod copy;
 mod data;
 mod download;
+mod exec;
 mod forward;
 mod generate;
 mod logs;
@@ -18,10 +20,12 @@ mod profiles;
 mod rerun;
 mod secrets;
 mod show;
+mod ssh;
 mod storage;
 mod submit;
 mod tasks;
 mod tokens;
+mod top;
 mod update;
 mod usage;
 mod wait;
@@ -41,7 +45,10 @@ use crate::{
 pub(crate) async fn run(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => return submit::run(args).await,
+        Command::Rerun(args) => return rerun::rerun(args).await,
         Command::Wait(args) => return wait::wait(args).await,
+        Command::Exec(args) => return exec::exec(args).await,
+        Command::Shell(args) => return exec::shell(args).await,
         Command::Notebook(args) => return notebook::notebook(args).await,
         Command::Forward(args) => return forward::forward(args).await,
         Command::Server(command) => return server::run(command).await,
@@ -53,12 +60,15 @@ pub(crate) async fn run(command: Command) -> Result<u8> {
         Command::Tasks(args) => tasks::list(args).await?,
         Command::Logs(args) => logs::logs(args).await?,
         Command::Download(args) => download::download(args).await?,
+        Command::Top(args) => top::top(args).await?,
+        Command::Cp(args) => copy::copy(args).await?,
+        Command::SshConfig(args) => ssh::config(&args)?,
+        Command::SshProxy(args) => ssh::proxy(args).await?,
         Command::Clean(args) => clean::clean(args).await?,
         Command::Data(command) => data::run(command).await?,
         Command::Storage(command) => storage::run(command).await?,
         Command::Why(args) => why::why(args).await?,
         Command::Update(args) => update::update(args).await?,
-        Command::Rerun(args) => rerun::rerun(args).await?,
         Command::Cancel(args) => cancel::cancel(args).await?,
         Command::Clusters(args) => clusters::list(args).await?,
         Command::Profiles(args) => profiles::list(args).await?,

@@ -27,6 +27,7 @@ const JOB_FLAGS: &[(&str, &str)] = &[
     ("env", "--env"),
     ("image", "--image"),
     ("inputs", "--input"),
+    ("interactive", "--interactive"),
     ("labels", "--label"),
     ("matrix", "--matrix"),
     ("modules", "--module"),
@@ -59,6 +60,7 @@ const JOB_FLAGS: &[(&str, &str)] = &[
     ("retry.when", "--retry-when"),
     ("secrets", "--secret"),
     ("setup", "--setup"),
+    ("substitute", "--substitute"),
     ("volumes", "--volume"),
     ("workdir", "--workdir"),
 ];
@@ -228,7 +230,7 @@ mod tests {
     fn every_flag_that_errors_name_exists() {
         let cli = Cli::command();
         for (_, flag) in JOB_FLAGS {
-            assert!(has_flag(cli.find_subcommand("submit").unwrap(), flag), "{flag}");
+            assert!(has_flag(cli.find_subcommand("run").unwrap(), flag), "{flag}");
         }
         for (_, flag) in REQUEST_FLAGS {
             assert!(has_flag(&cli, flag), "{flag}");

@@ -1,6 +1,8 @@
 //! Tells the user where the files of a finished job are, and how to get them.
 
-use anyhow::Result;
+use std::{fmt::Display, path::Path};
+
+use anyhow::{Result, anyhow};
 use tolvo_api::{Job, KeptFiles, Outputs, OutputsQuery};
 use tolvo_client::{Document, ProjectClient};
 use tolvo_model::{ByteSize, FileLocation, JobId};
@@ -85,4 +87,15 @@ pub(crate) async fn print_summary(client: &ProjectClient, job: &Job) -> Result<(
         ));
     }
     Ok(())
+}
+
+/// Creates a temporary file for an archive, on the same disk as `destination` because /tmp may be small.
+/// It creates no directory, so that a download that brings nothing leaves nothing.
+pub(crate) fn temp_file_near(destination: &Path) -> Result<tokio::fs::File> {
+    let directory = destination.ancestors().find(|directory| directory.is_dir()).unwrap_or(Path::new("."));
+    Ok(tempfile::tempfile_in(directory).map_err(|error| unwritable(destination, error))?.into())
+}
+
+pub(crate) fn unwritable(destination: &Path, error: impl Display) -> anyhow::Error {
+    anyhow!("cannot download to {}: {error}", destination.display())
 }

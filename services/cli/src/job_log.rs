@@ -9,6 +9,7 @@ use tolvo_client::{Document, LogEvent, ProjectClient};
 use tolvo_model::JobId;
 
 use crate::{
+    labelled_lines::LabelledLines,
     output::{self, say},
     requests::LONG_POLL,
 };
@@ -29,6 +30,17 @@ pub(crate) enum LogFormat {
     Raw,
     /// The API's chunks, one JSON document on each line.
     JsonLines,
+    /// Whole lines, each after the task and the node that the query names.
+    LabelledLines,
+    /// The API's chunks, with the fields `task` and `node` added.
+    LabelledJsonLines,
+}
+
+/// Names the log that `query` asks for, as in `task 3 node 1`.
+pub(crate) fn label(query: &LogQuery) -> String {
+    let parts =
+        [query.task.map(|task| format!("task {task}")), query.node.map(|node| format!("node {node}"))];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 /// Prints a log as it grows. Unless `query` names an attempt, it continues with the log of each retry.
@@ -85,8 +97,12 @@ pub(crate) async fn print(
 ) -> Result<()> {
     let printing = async {
         match format {
-            LogFormat::Raw => print_raw(client, job, query.clone()).await,
-            LogFormat::JsonLines => print_json_lines(client, job, query.clone()).await,
+            LogFormat::Raw => print_bytes(client, job, query.clone(), None).await,
+            LogFormat::LabelledLines => {
+                print_bytes(client, job, query.clone(), Some(LabelledLines::new(&label(&query)))).await
+            }
+            LogFormat::JsonLines => print_json_lines(client, job, query.clone(), false).await,
+            LogFormat::LabelledJsonLines => print_json_lines(client, job, query.clone(), true).await,
         }
     };
     tokio::select! {
@@ -95,12 +111,20 @@ pub(crate) async fn print(
     }
 }
 
-async fn print_raw(client: &ProjectClient, job: &JobId, query: LogQuery) -> Result<()> {
+async fn print_bytes(
+    client: &ProjectClient,
+    job: &JobId,
+    query: LogQuery,
+    mut lines: Option<LabelledLines>,
+) -> Result<()> {
+    // Another thread writes, so that a pager that has stopped reading cannot block Ctrl-C.
+    let write = |bytes: Vec<u8>| tokio::task::spawn_blocking(move || output::write(&bytes));
     let mut log = client.log(job, query);
     while let Some(event) = log.next().await? {
         match event {
-            // Another thread writes, so that a pager that has stopped reading cannot block Ctrl-C.
-            LogEvent::Output(bytes) => tokio::task::spawn_blocking(move || output::write(&bytes)).await??,
+            LogEvent::Output(bytes) => {
+                write(lines.as_mut().map_or_else(|| bytes.to_vec(), |lines| lines.push(&bytes))).await??;
+            }
             LogEvent::Skipped(count) => {
                 say(format_args!(
                     "{count} bytes were dropped here, because the log is over its limit or has expired"
@@ -108,14 +132,23 @@ async fn print_raw(client: &ProjectClient, job: &JobId, query: LogQuery) -> Resu
             }
         }
     }
-    Ok(())
+    Ok(write(lines.map(LabelledLines::finish).unwrap_or_default()).await??)
 }
 
-async fn print_json_lines(client: &ProjectClient, job: &JobId, query: LogQuery) -> Result<()> {
+async fn print_json_lines(
+    client: &ProjectClient,
+    job: &JobId,
+    query: LogQuery,
+    is_labelled: bool,
+) -> Result<()> {
     let LogQuery { task, attempt, node, offset, tail_lines, follow, .. } = query;
     let mut query = ChunkQuery { task, attempt, node, offset, tail_lines, wait: follow.then_some(LONG_POLL) };
     loop {
-        let Document { value: chunk, json } = client.log_chunk(job, &query).await?;
+        let Document { value: chunk, mut json } = client.log_chunk(job, &query).await?;
+        if is_labelled {
+            json["task"] = task.into();
+            json["node"] = node.into();
+        }
         let is_first = query.offset.is_none();
         if is_first || chunk.complete || !chunk.text.is_empty() {
             output::line(json)?;

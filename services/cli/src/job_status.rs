@@ -21,8 +21,12 @@ const ARRAY_REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 /// The minimum time between two lines about an array, when there is no terminal to draw a bar on.
 const ARRAY_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Reports the job's progress on stderr, and returns the job once it has ended.
-pub(crate) async fn report_until_finished(client: &ProjectClient, mut job: Job) -> Result<Document<Job>> {
+/// Reports the job's progress on stderr, and returns the job once it has ended or `is_awaited` holds.
+pub(crate) async fn report_until(
+    client: &ProjectClient,
+    mut job: Job,
+    is_awaited: fn(&Job) -> bool,
+) -> Result<Document<Job>> {
     let mut array_progress = job.spec.is_array().then(|| ArrayProgress::new(&job)).transpose()?;
     let mut last_status = String::new();
     loop {
@@ -36,7 +40,7 @@ pub(crate) async fn report_until_finished(client: &ProjectClient, mut job: Job) 
 
         let query = JobQuery { wait: Some(LONG_POLL), after_revision: Some(job.revision) };
         let next = client.job(&job.id, &query).await?;
-        if next.value.state.is_final() {
+        if next.value.state.is_final() || is_awaited(&next.value) {
             return Ok(next);
         }
         job = next.value;

@@ -6,10 +6,15 @@
 
 mod args;
 mod commands;
+mod completion;
 mod errors;
+mod interactive;
 mod job_files;
 mod job_log;
+mod job_reference;
 mod job_status;
+mod job_usage;
+mod labelled_lines;
 mod local_tree;
 mod login;
 mod output;
@@ -17,12 +22,18 @@ mod progress;
 mod requests;
 #[cfg(feature = "server")]
 mod server;
+mod session;
 mod signals;
+mod ssh_server;
 mod submission;
+mod terminal;
 mod upload;
 mod watch;
 
 use std::{io, process::ExitCode};
+
+use clap::CommandFactory;
+use clap_complete::CompleteEnv;
 
 use crate::args::{Cli, Command};
 
@@ -36,10 +47,14 @@ const EXIT_BROKEN_PIPE: u8 = 141;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    CompleteEnv::with_factory(Cli::command).var(completion::COMPLETION_VARIABLE).complete();
     let cli = Cli::read(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
-    // `run` and `wait` pass on the job's exit code, which is often 1, so their own errors need another code.
-    let error_code = match cli.command {
-        Command::Run(_) | Command::Wait(_) => watch::EXIT_WITHOUT_JOB_CODE,
+    // Some commands pass on the job's exit code, which is often 1, so their own errors need another code.
+    let error_code = match &cli.command {
+        Command::Rerun(args) if args.follow => watch::EXIT_WITHOUT_JOB_CODE,
+        Command::Run(_) | Command::Wait(_) | Command::Exec(_) | Command::Shell(_) => {
+            watch::EXIT_WITHOUT_JOB_CODE
+        }
         _ => 1,
     };
 

@@ -2,6 +2,7 @@
 
 mod connect;
 mod device;
+mod job;
 mod saved;
 
 use std::{io, time::Duration};
@@ -10,7 +11,10 @@ use anyhow::{Context, Result, bail};
 use tolvo_client::{Client, Error};
 use tolvo_oidc::TokenSource;
 
-pub(crate) use self::connect::{connect, gateway};
+pub(crate) use self::{
+    connect::{connect, gateway},
+    job::{connect_to_job, resolve_jobs_in, resolve_user},
+};
 use self::{
     connect::{non_empty, only_project, parse_url},
     saved::{LockedLogins, Login, Logins},

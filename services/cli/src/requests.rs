@@ -1,13 +1,13 @@
 //! Limits, queries and retry rules that the requests of several commands share.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tolvo_api::{Job, JobsQuery, PageQuery};
+use tolvo_api::{Job, JobsQuery, PageQuery, Task, TasksQuery};
 use tolvo_client::{Document, ProjectClient};
-use tolvo_model::{State, Timespan};
+use tolvo_model::{JobId, State, Timespan};
 
 use crate::output::say;
 
@@ -62,6 +62,20 @@ pub(crate) async fn find_jobs(
         query.cursor = page.next_cursor;
         if query.cursor.is_none() {
             return Ok(jobs);
+        }
+    }
+}
+
+/// Returns an array's tasks in ascending order, except those that have had no attempt and so have no log and no files.
+pub(crate) async fn attempted_tasks(client: &ProjectClient, job: &JobId) -> Result<Vec<Task>> {
+    let mut query = TasksQuery { attempted: true, limit: Some(MAX_PAGE_SIZE), ..TasksQuery::default() };
+    let mut tasks = BTreeMap::new();
+    loop {
+        let page = client.tasks(job, &query).await?.value;
+        tasks.extend(page.items.into_iter().map(|task| (task.index, task)));
+        query.cursor = page.next_cursor;
+        if query.cursor.is_none() {
+            return Ok(tasks.into_values().collect());
         }
     }
 }

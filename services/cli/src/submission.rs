@@ -10,6 +10,7 @@ use tolvo_model::BundleId;
 
 use crate::{
     errors::{InputSource, print_warnings},
+    login::resolve_jobs_in,
     output::{self, say},
 };
 
@@ -65,6 +66,16 @@ pub(crate) fn print_ids(jobs: &Document<Vec<Job>>, as_json: bool) -> Result<()> 
         output::line(&job.id)?;
     }
     Ok(())
+}
+
+/// Puts whole ids in place of the references in the flags. A job file keeps its own, and so does a workflow, in which
+/// a name stands for one of its jobs.
+pub(crate) async fn resolve_jobs(request: &mut JobRequest, client: &ProjectClient) -> Result<()> {
+    match request {
+        JobRequest::Spec(spec) => resolve_jobs_in(spec, client).await,
+        JobRequest::File(file) if local_import(file).is_workflow() => Ok(()),
+        JobRequest::File(file) => resolve_jobs_in(file.overrides.get_or_insert_default(), client).await,
+    }
 }
 
 /// Makes the job start in an uploaded directory.

@@ -78,7 +78,7 @@ impl JobWatcher {
             Ok(())
         };
         let (finished, ()) =
-            tokio::try_join!(job_status::report_until_finished(client, job.clone()), print_log)?;
+            tokio::try_join!(job_status::report_until(client, job.clone(), |_| false), print_log)?;
 
         if self.output == WatchOutput::LogTailOnFailure
             && finished.value.state == State::Failed

@@ -6,6 +6,7 @@ pub(crate) mod audit;
 mod data;
 mod downloads;
 mod events;
+mod exec;
 pub(crate) mod files;
 mod gateway;
 mod jobs;

@@ -86,12 +86,14 @@ impl Backend for BatchCluster {
             access_check: Some(self),
             directory_holds: None,
             early_staging: Some(self),
+            exec: Some(self),
             job_trials: is_remote.then_some(self as &dyn JobTrials),
             metered_scheduler: is_remote.then_some(self as &dyn MeteredScheduler),
             orphan_sweep: None,
             port_forwarding: Some(self),
             ssh_metrics: self.transport.ssh_metrics(),
             upload_staging: None,
+            usage_sampling: Some(self),
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The trait that every transport implements.
 
-use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, SshMetrics, async_trait};
+use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, Process, SshMetrics, async_trait};
 use tolvo_files::{ByteStream, FileScript};
 use tolvo_model::{
     AttemptName,
     cluster::UnresponsiveAccounts,
+    exec::Terminal,
     identity::RunAs,
     names::{HostName, UnixUser},
 };
@@ -39,6 +40,14 @@ pub(crate) trait Transport: Send + Sync {
         account: Account<'_>,
         selection: FileSelection<'_>,
     ) -> Result<ByteStream, ClusterError>;
+
+    /// Runs the script that [`Operation::PrepareExec`] has written. It uses none of the channels that other calls need.
+    async fn start_script(
+        &self,
+        account: Account<'_>,
+        path: &str,
+        terminal: Option<&Terminal>,
+    ) -> Result<Process, ClusterError>;
 
     /// Opens a TCP connection from the login host to a port on a compute node.
     async fn connect(

@@ -1,6 +1,7 @@
 //! Runs bash on the gateway's own machine, as the gateway's own user.
 
 mod pipes;
+mod user_process;
 
 use std::{io, net::Ipv4Addr, path::PathBuf, process::Stdio};
 
@@ -10,9 +11,9 @@ use tokio::{
     process::{Child, Command},
     time::timeout,
 };
-use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, SshMetrics, async_trait};
+use tolvo_backend::{ClusterError, ClusterErrorKind, Connection, Process, SshMetrics, async_trait};
 use tolvo_files::ByteStream;
-use tolvo_model::{cluster::UnresponsiveAccounts, names::HostName};
+use tolvo_model::{cluster::UnresponsiveAccounts, exec::Terminal, names::HostName};
 
 use self::pipes::{run_to_end, stream_output};
 use super::{
@@ -38,14 +39,19 @@ impl LocalShell {
         Self { home, last_logged_error: Mutex::default() }
     }
 
-    fn spawn_bash(&self, stderr: Stdio) -> io::Result<Child> {
+    /// Given a bare program name and a new environment, `spawn` would fork the whole gateway for each call, so the
+    /// command is `env`, to which the caller adds the program.
+    fn new_command(&self) -> Command {
         let inherited = INHERITED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        // Given a bare program name and a new environment, `spawn` would fork the whole gateway for each call.
-        let bash = Command::new("/usr/bin/env")
+        let mut command = Command::new("/usr/bin/env");
+        command.env_clear().envs(inherited).envs(self.home.as_ref().map(|home| ("HOME", home)));
+        command
+    }
+
+    fn spawn_bash(&self, stderr: Stdio) -> io::Result<Child> {
+        let bash = self
+            .new_command()
             .arg("bash")
-            .env_clear()
-            .envs(inherited)
-            .envs(self.home.as_ref().map(|home| ("HOME", home)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(stderr)
@@ -97,6 +103,16 @@ impl Shell for LocalShell {
 
     async fn record_timeout(&self, _: Account<'_>) -> ClusterError {
         timed_out()
+    }
+
+    async fn start_script(
+        &self,
+        _: Account<'_>,
+        path: &str,
+        terminal: Option<&Terminal>,
+    ) -> Result<Process, ClusterError> {
+        user_process::start(self.new_command(), path, terminal.map(|terminal| terminal.size))
+            .map_err(cannot_run_bash)
     }
 
     /// The host is ignored, because a local job always listens on the loopback interface.

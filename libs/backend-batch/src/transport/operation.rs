@@ -2,7 +2,7 @@
 
 use tolvo_backend::CacheEntry;
 use tolvo_files::ByteStream;
-use tolvo_model::{AttemptName, PortName, Timestamp, names::UnixUser, record::Attempt};
+use tolvo_model::{AttemptName, PortName, Timestamp, exec::ExecRequest, names::UnixUser, record::Attempt};
 
 /// One request to a login host. The doc comment of a variant says what its reply holds if that is not obvious.
 ///
@@ -40,8 +40,13 @@ pub(crate) enum Operation {
     Fail { attempt: AttemptName, log: String },
     /// Runs a quick command of the account's cache.
     Cache(Vec<String>),
-    /// Replies with the host and the number of one of a job's ports, or with nothing while nothing listens there.
+    /// Replies with the address of one of a job's ports, or with nothing while nothing listens there.
     FindPort { attempt: AttemptName, port: PortName },
+    /// Writes the script that runs `request` on a node. Replies with its path, or with nothing until the job's command runs.
+    /// The script prints `token` on stdout, and without a terminal on stderr too, when it has reached the job.
+    PrepareExec { attempt: AttemptName, node: u32, token: String, request: ExecRequest },
+    /// Replies with the last samples of each node of the attempts, as lines of the form `ATTEMPT RANK SAMPLE`.
+    ReadSamples { attempts: Vec<AttemptName>, count: usize },
     /// Replies with `yes` if the attempt has a working directory, and otherwise with `no`.
     CheckWorkDirectory(AttemptName),
     /// Removes Tolvo's own files and the unchanged files of the upload. If others remain, the reply ends with `kept`.

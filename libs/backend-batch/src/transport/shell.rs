@@ -14,9 +14,9 @@ use std::sync::{
 };
 
 use futures::{StreamExt, stream};
-use tolvo_backend::{CACHE_FUNCTIONS, ClusterError, Connection, SshMetrics, async_trait};
+use tolvo_backend::{CACHE_FUNCTIONS, ClusterError, Connection, Process, SshMetrics, async_trait};
 use tolvo_files::{ByteStream, UPLOAD_MANIFEST_FUNCTIONS};
-use tolvo_model::{cluster::UnresponsiveAccounts, names::HostName};
+use tolvo_model::{cluster::UnresponsiveAccounts, exec::Terminal, names::HostName};
 
 pub(super) use self::process::{
     CALL_TIMEOUT, MAX_STDERR_BYTES, MAX_STDOUT_BYTES, Output, Shell, StreamPurpose,
@@ -116,6 +116,9 @@ impl<S: Shell> Transport for ShellTransport<S> {
         if operations.iter().any(commands::uses_cache_functions) {
             script.define(&self.cache_functions);
         }
+        if operations.iter().any(|operation| matches!(operation, Operation::PrepareExec { .. })) {
+            script.define(include_str!("shell/exec.sh"));
+        }
         let creates_shared_directory =
             account == Account::Gateway && !self.has_created_shared_directory.load(Ordering::Relaxed);
         if creates_shared_directory {
@@ -178,6 +181,15 @@ impl<S: Shell> Transport for ShellTransport<S> {
         script.define(&self.work_directory_functions);
         script.add_command(commands::for_file_selection(&selection));
         self.shell.stream(account, StreamPurpose::Transfer, byte_stream(script.text())).await
+    }
+
+    async fn start_script(
+        &self,
+        account: Account<'_>,
+        path: &str,
+        terminal: Option<&Terminal>,
+    ) -> Result<Process, ClusterError> {
+        self.shell.start_script(account, path, terminal).await
     }
 
     async fn connect(

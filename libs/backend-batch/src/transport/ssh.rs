@@ -1,4 +1,5 @@
-//! Runs bash on a login host over SSH. Each account has one connection, which all its calls share.
+//! Runs bash on a login host over SSH. Each account has one connection, which all its calls share, and further ones for
+//! the commands that users run inside jobs.
 
 mod connection;
 mod control_master;
@@ -11,6 +12,7 @@ mod penalty;
 mod probe;
 mod remote_shell;
 mod settings;
+mod user_process;
 
 use std::{collections::BTreeMap, error::Error, io, sync::Arc};
 
@@ -18,11 +20,14 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use openssh::{ForwardType, Session, Socket};
 use parking_lot::Mutex;
-use tokio::{net::UnixStream, task::JoinSet, time::timeout};
-use tolvo_backend::{ClusterError, Connection, GuardedConnection, SshMetrics, async_trait};
+use tokio::{net::UnixStream, sync::OwnedSemaphorePermit, task::JoinSet, time::timeout};
+use tolvo_backend::{
+    ClusterError, ClusterErrorKind, Connection, GuardedConnection, Process, SshMetrics, async_trait,
+};
 use tolvo_files::ByteStream;
 use tolvo_model::{
     cluster::{UnresponsiveAccount, UnresponsiveAccounts},
+    exec::Terminal,
     names::{HostName, UnixUser},
 };
 
@@ -44,9 +49,13 @@ use super::{
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
+/// How many connections one account may have for its users' commands.
+const MAX_USER_CONNECTIONS: usize = 8;
+
 pub(crate) struct SshShell {
     settings: Arc<SshSettings>,
     connections: Mutex<BTreeMap<UnixUser, Arc<AccountConnection>>>,
+    user_connections: Mutex<BTreeMap<UnixUser, Vec<Arc<AccountConnection>>>>,
     denials: Arc<Mutex<Denials>>,
     prober: Arc<Prober>,
     /// There is one task for each account that hangs. The tasks end when this set is dropped.
@@ -59,6 +68,7 @@ impl SshShell {
         Self {
             settings: Arc::new(settings),
             connections: Mutex::default(),
+            user_connections: Mutex::default(),
             denials: Arc::default(),
             prober: Arc::new(Prober::new(probe_script)),
             probe_tasks: Mutex::default(),
@@ -70,6 +80,22 @@ impl SshShell {
         let new_connection =
             || Arc::new(AccountConnection::new(self.settings.clone(), user.clone(), self.denials.clone()));
         self.connections.lock().entry(user.clone()).or_insert_with(new_connection).clone()
+    }
+
+    /// Reserves a channel on the first of the account's further connections that has one free.
+    fn reserve_user_channel(
+        &self,
+        account: Account<'_>,
+    ) -> Option<(Arc<AccountConnection>, OwnedSemaphorePermit)> {
+        let user = account.user().unwrap_or(&self.settings.user);
+        let new_connection =
+            || Arc::new(AccountConnection::new(self.settings.clone(), user.clone(), self.denials.clone()));
+        let mut all = self.user_connections.lock();
+        let connections = all.entry(user.clone()).or_default();
+        connections.resize_with(MAX_USER_CONNECTIONS, new_connection);
+        connections.iter().find_map(|connection| {
+            Some((connection.clone(), connection.channels.clone().try_acquire_owned().ok()?))
+        })
     }
 
     /// Returns the account's connection, unless the account hangs.
@@ -161,6 +187,30 @@ impl Shell for SshShell {
         self.record_failure(account, &connection, CallError::Hung(HungStep::Command))
     }
 
+    async fn start_script(
+        &self,
+        account: Account<'_>,
+        path: &str,
+        terminal: Option<&Terminal>,
+    ) -> Result<Process, ClusterError> {
+        let (connection, permit) = self.reserve_user_channel(account).ok_or_else(|| {
+            let message =
+                "the job's account has as many commands and shells open as the gateway allows; close some";
+            ClusterError::new(ClusterErrorKind::Rejected, message)
+        })?;
+        let master = connection.master().await.map_err(|error| match error {
+            CallError::Failed(error) => error,
+            CallError::Hung(step) => connection.target.hung(account, step),
+        })?;
+
+        let started =
+            async { user_process::start(master.open_channel().await?, permit, path, terminal).await }.await;
+        if started.is_err() {
+            connection.discard(&master).await;
+        }
+        started.map_err(|cause| connection.target.connection_broke(&cause))
+    }
+
     /// A forwarded port does not count against the server's limit on channels, so it needs no permit.
     async fn connect(
         &self,
@@ -200,7 +250,10 @@ impl Shell for SshShell {
 
 impl SshMetrics for SshShell {
     fn open_connections(&self) -> u32 {
-        self.connections.lock().values().filter(|connection| connection.is_open()).count() as u32
+        let for_calls = self.connections.lock().values().filter(|connection| connection.is_open()).count();
+        let for_users =
+            self.user_connections.lock().values().flatten().filter(|connection| connection.is_open()).count();
+        (for_calls + for_users) as u32
     }
 }
 

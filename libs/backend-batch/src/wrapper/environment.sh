@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# The part of the wrapper that prepares the command's environment and runs the command: its ports, its modules, its
-# conda environment and the environment that is built for it.
+# The part of the wrapper that prepares the command's environment and runs the command: its modules, its conda
+# environment and the environment that is built for it.
 
-declare tolvo_dir tolvo_id tolvo_rank tolvo_variables tolvo_modules tolvo_conda tolvo_ports tolvo_is_local
+declare tolvo_dir tolvo_variables tolvo_modules tolvo_conda
 declare tolvo_secrets tolvo_special_variables tolvo_image tolvo_environment_entry tolvo_environment_script
-declare tolvo_environment_launcher tolvo_build_variables tolvo_build_source
+declare tolvo_environment_launcher tolvo_build_variables tolvo_build_source tolvo_entry_file tolvo_node_name
 
 # tolvo_record_setup_failure CAUSE MESSAGE
 tolvo_record_setup_failure() {
@@ -17,36 +17,6 @@ tolvo_fail_setup() {
     tolvo_record_setup_failure "$@"
     printf 'tolvo: %s, so the command was not run\n' "$2"
     exit 1
-}
-
-# Advances `tolvo_port` to a free port between 20000 and 29999. The search starts from the job's id, which keeps jobs
-# that share a node apart even before either of them listens.
-tolvo_next_port() {
-    for _ in {1..20}; do
-        tolvo_port=$((20000 + (${tolvo_port:-10#0${tolvo_id%%[!0-9]*}} + 3001) % 10000))
-        grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$tolvo_port") " /proc/net/tcp /proc/net/tcp6 || break
-    done
-}
-
-# Chooses a number for each of the job's ports, and records those of the first node in the file `ports`.
-tolvo_choose_ports() {
-    # A tunnel comes from the login host, so a server must listen on more than its node's loopback interface.
-    local variable host lines='' listen_host=0.0.0.0
-    host=$(uname -n)
-    if [[ -n $tolvo_is_local || $host == localhost ]]; then
-        host=127.0.0.1
-        listen_host=127.0.0.1
-    fi
-    tolvo_variables+=("TOLVO_LISTEN_HOST=$listen_host")
-
-    for variable in "${tolvo_ports[@]}"; do
-        tolvo_next_port
-        tolvo_variables+=("$variable=$tolvo_port")
-        lines+="$variable $host $tolvo_port"$'\n'
-    done
-    if ((tolvo_rank == 0)); then
-        printf %s "$lines" >"$tolvo_dir/ports"
-    fi
 }
 
 # The functions below run after the job's variables are exported, so their local variables have the prefix too.
@@ -97,8 +67,23 @@ tolvo_wrap_in_built_environment() {
     tolvo_command=("$tolvo_shell" -c "$tolvo_environment_launcher" tolvo "${tolvo_command[@]}")
 }
 
+# tolvo_write_entry_file PREFIX...
+# Records how a further command gets the job's environment. PREFIX is what runs in front of the job's own command.
+tolvo_write_entry_file() (
+    umask 077
+    {
+        printf '# %s\n' "$tolvo_node_name"
+        export -p
+        export -pf
+        printf 'cd -- %q\ntolvo_prefix=(' "$PWD"
+        (($# == 0)) || printf '%q ' "$@"
+        printf ')\n# end\n'
+    } >|"$tolvo_entry_file"
+) 2>/dev/null
+
 # Sets up the job's environment, and replaces this process with `tolvo_command`.
 tolvo_exec_command() {
+    local tolvo_own_words=${#tolvo_command[@]}
     export "${tolvo_variables[@]?}"
 
     tolvo_load_modules
@@ -120,6 +105,9 @@ tolvo_exec_command() {
     if ! type -P -- "${tolvo_command[0]}" >/dev/null && [[ ! -e ${tolvo_command[0]} ]]; then
         printf 'tolvo: %s: command not found\n' "${tolvo_command[0]}"
         exit 127
+    fi
+    if [[ -n $tolvo_entry_file ]]; then
+        tolvo_write_entry_file "${tolvo_env_prefix[@]}" "${tolvo_command[@]:0:${#tolvo_command[@]}-tolvo_own_words}"
     fi
     exec -- "${tolvo_env_prefix[@]}" "${tolvo_command[@]}"
 }

@@ -10,7 +10,7 @@
 #
 # The scheduler's wrapper_hooks.sh must define these functions:
 #
-#   tolvo_scheduler_init                 sets the four variables below
+#   tolvo_scheduler_init                 sets the five variables below
 #   tolvo_scheduler_count_restarts       sets `tolvo_restart` to the number of times that the job was requeued
 #   tolvo_scheduler_load_environment     gives the command the environment that a script gets from this scheduler
 #   tolvo_scheduler_export_variables     exports the variables that a script expects from this scheduler
@@ -25,10 +25,11 @@
 #
 #   tolvo_id                  the job's native id
 #   tolvo_node_name           the scheduler's name for this node
+#   tolvo_node_names          the names of all the job's nodes, as one word
 #   tolvo_default_rank        this node's rank, if the launcher passes an empty RANK
 #   tolvo_new_process_group   `yes` if the command may run in a process group of its own, and otherwise empty
 
-declare tolvo_dir tolvo_id tolvo_node_name tolvo_default_rank tolvo_new_process_group tolvo_log_size tolvo_exit_time_limit
+declare tolvo_dir tolvo_id tolvo_node_name tolvo_node_names tolvo_default_rank tolvo_new_process_group tolvo_log_size tolvo_exit_time_limit
 # The file `task` sets these.
 declare tolvo_workdir tolvo_variables tolvo_command
 declare tolvo_input tolvo_output tolvo_error tolvo_append tolvo_ranks tolvo_rendezvous
@@ -132,11 +133,13 @@ tolvo_run_command() {
     fi
 
     tolvo_scheduler_export_variables
-    tolvo_variables=("TOLVO_NODE_RANK=${tolvo_rank:-0}" "${tolvo_variables[@]}")
+    tolvo_variables=("TOLVO_NODE_RANK=${tolvo_rank:-0}" "TOLVO_SAMPLED=${tolvo_dir##*/}" "${tolvo_variables[@]}")
     if [[ -n $tolvo_rendezvous ]]; then
         tolvo_variables=("MASTER_ADDR=$tolvo_host" "MASTER_PORT=$tolvo_port" "${tolvo_variables[@]}")
     fi
     if ((${#tolvo_ports[@]})); then tolvo_choose_ports; fi
+    # shellcheck disable=SC2034 # environment.sh reads this variable.
+    tolvo_entry_file=$tolvo_dir/enter.${tolvo_rank:-0}
     tolvo_exec_command
 }
 
@@ -180,14 +183,15 @@ else
     tolvo_scheduler_count_restarts
     tolvo_host=localhost
     [[ -z $tolvo_rendezvous ]] || tolvo_next_port
-    rm -f unready ports
+    rm -f unready ports {enter,samples}.[0-9]*
     if ((tolvo_ranks != 1)); then
         tolvo_is_launcher=yes
         tolvo_host=$(uname -n)
     fi
 fi
 # The gateway accepts a success only if it finds this record, so the command must not run without it.
-printf 'start %s %(%s)T\n' "$tolvo_restart" -1 >>"$tolvo_status" || exit "$tolvo_exit_directory_unusable"
+printf 'nodes %s\nstart %s %(%s)T\n' "$tolvo_node_names" "$tolvo_restart" -1 >>"$tolvo_status" ||
+    exit "$tolvo_exit_directory_unusable"
 
 # Step 3: enter the working directory, and open the outputs.
 #
@@ -260,6 +264,16 @@ if [[ -n $tolvo_stop_after && -z $tolvo_is_launcher ]]; then
     tolvo_timer=$!
 fi
 
+# The sampler takes its last sample when descriptor 7 is closed.
+tolvo_sampler=''
+if [[ -z $tolvo_is_launcher ]]; then
+    exec 7> >(
+        trap '' TERM "${tolvo_forwarded_signals[@]}"
+        tolvo_sample_until_end_of_input "$tolvo_dir/samples.${tolvo_rank:-0}" >/dev/null 2>&1 4<&-
+    )
+    tolvo_sampler=$!
+fi
+
 tolvo_was_stopped=''
 # The signal is recorded at once, because SIGKILL may follow before the command has ended.
 trap '
@@ -296,6 +310,8 @@ if [[ -n $tolvo_environment_entry ]] && ((tolvo_code)); then
     mv -f -- "${tolvo_dir%/*}/cache/$tolvo_environment_entry/failed-${tolvo_dir##*/}" unready 2>/dev/null
 fi
 
+exec 7>&-
+
 # Step 5: find the job's exit code. On several nodes it is that of the first node to fail, because the others are then
 # killed. Code 143 means that the scheduler sent SIGTERM.
 
@@ -303,9 +319,11 @@ if [[ -n $tolvo_rank && -z $tolvo_was_stopped ]] && ((tolvo_code != 0 && tolvo_c
     ln -s "$tolvo_rank $tolvo_code" "failed.$tolvo_restart" 2>/dev/null
 fi
 tolvo_final_message=''
+tolvo_last_records=''
 if [[ -n $tolvo_is_launcher && -z $tolvo_was_stopped ]] && ((tolvo_code)) &&
     tolvo_failure=$(readlink "failed.$tolvo_restart"); then
     tolvo_code=${tolvo_failure#* }
+    tolvo_last_records="failed-node ${tolvo_failure% *}"$'\n'
     tolvo_final_message="tolvo: node ${tolvo_failure% *} exited with code $tolvo_code, which ends the job"$'\n'
 fi
 [[ -z $tolvo_is_launcher ]] || tolvo_scheduler_wait_for_nodes
@@ -322,11 +340,24 @@ done
 if [[ -n $tolvo_is_launcher ]]; then
     { cat messages && printf %s "$tolvo_final_message"; } | tolvo_write_log
 fi
+for ((tolvo_waited = 0; tolvo_waited < 100; tolvo_waited++)); do
+    kill -0 "$tolvo_sampler" 2>/dev/null || break
+    sleep 0.01
+done
+if [[ -z $tolvo_rank ]]; then
+    for tolvo_file in samples.*[0-9]; do
+        if mapfile -t tolvo_samples 2>/dev/null <"$tolvo_file" && ((${#tolvo_samples[@]})); then
+            tolvo_last_records+="sample ${tolvo_file#*.} ${tolvo_samples[-1]}"$'\n'
+        fi
+    done
+fi
+# The file has the job's secrets, and is of no use any more.
+rm -f "enter.${tolvo_rank:-0}"
 tolvo_find_last_segment
 if [[ -n $tolvo_image && -z $tolvo_is_launcher ]] && ((tolvo_code)); then
     tolvo_explain_container_failure "$tolvo_code"
 fi
-printf 'exit %(%s)T %s %s\n' -1 "$tolvo_code" "$tolvo_log_size" >>"$tolvo_status"
+printf '%sexit %(%s)T %s %s\n' "$tolvo_last_records" -1 "$tolvo_code" "$tolvo_log_size" >>"$tolvo_status"
 
 [[ -z $tolvo_was_stopped ]] || tolvo_scheduler_report_stop
 exit "$tolvo_code"

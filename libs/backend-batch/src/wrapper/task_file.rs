@@ -160,9 +160,13 @@ impl TaskFile {
             self.set("conda", conda);
         }
         self.set_flag("needs_terminal_environment", needs_terminal_environment(spec));
+        if let Some(devices) = tolvo_backend::sampled_devices(&launch.assignment.granted) {
+            self.set_list("sampled_devices", &devices);
+        }
         self.set_list_unless_empty("modules", &spec.modules);
         self.set_list_unless_empty("secrets", &secret_names);
         self.set_list_unless_empty("ports", &port_variables);
+        self.set_flag("has_other_nodes", !port_variables.is_empty() && launch.assignment.granted.nodes > 1);
     }
 
     /// Adds the arguments for Apptainer and Pyxis, if the job has an image.

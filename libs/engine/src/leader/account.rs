@@ -51,6 +51,7 @@ impl AccountLeader<'_> {
             self.transfer_loop(),
             self.file_hold_loop(),
             self.checkpoint_loop(),
+            self.sampling_loop(),
             self.run_on_changes(QueueKind::RemoveFiles, "remove files", remove_files),
         );
     }

@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, io, pin::pin};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, path::Path as Key};
-use tolvo_archive::{tree::digest_of, unpack_blobs};
+use tolvo_archive::{
+    tree::{MAX_BLOB_BYTES, digest_of},
+    unpack_blobs,
+};
 use tolvo_model::{Digest, ProjectName};
 
 use super::{blocks::size_on_disk, objects::FileStore};
@@ -42,10 +45,15 @@ impl FileStore {
         project: &ProjectName,
         packed: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<NewBlobs, Error> {
-        let received: BTreeMap<Digest, Bytes> = read_blocking(pin!(packed), |reader| {
-            Ok(unpack_blobs(reader)?
+        // The allocator keeps freed memory for each thread, so this large buffer is not made on one of the many that block.
+        let mut contents = Vec::with_capacity(MAX_BLOB_BYTES as usize);
+        let received: BTreeMap<Digest, Bytes> = read_blocking(pin!(packed), move |reader| {
+            let ranges = unpack_blobs(reader, &mut contents)?;
+            let contents = Bytes::from(contents);
+            Ok(ranges
                 .into_iter()
-                .map(|content| (digest_of(&content), content.into()))
+                .map(|range| contents.slice(range))
+                .map(|blob| (digest_of(&blob), blob))
                 .collect())
         })
         .await?;

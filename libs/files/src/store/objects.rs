@@ -2,7 +2,7 @@
 
 use std::{
     fs::{DirBuilder, File},
-    io::{self, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom},
     os::unix::fs::DirBuilderExt,
     path::Path,
     sync::Arc,
@@ -21,7 +21,7 @@ use tolvo_model::{ByteSize, ProjectName, Timespan, Timestamp};
 use super::{activity::Activity, bucket_connections::Buckets, settings::Settings};
 use crate::{
     error::Error,
-    stream::{ByteStream, CHUNK_SIZE},
+    stream::{ByteStream, CHUNK_SIZE, run_blocking},
     temp_file::{available_space, remove_abandoned},
 };
 
@@ -147,7 +147,13 @@ impl FileStore {
 
     /// Reads a whole object into memory.
     pub(super) async fn get_small(&self, key: &Key) -> Result<Option<Bytes>, Error> {
-        none_if_missing(async { self.objects.get(key).await?.bytes().await }.await)
+        let Some(object) = none_if_missing(self.objects.get(key).await)? else { return Ok(None) };
+        let GetResultPayload::File(mut file, _) = object.payload else {
+            return Ok(Some(object.bytes().await?));
+        };
+        // The allocator keeps freed memory for each thread, so the buffer is not made on one of the many that block.
+        let mut content = Vec::with_capacity(object.meta.size as usize);
+        run_blocking(move || Ok(file.read_to_end(&mut content).map(|_| Some(content.into()))?)).await
     }
 
     /// Writes an empty object, whose modification time records an event.

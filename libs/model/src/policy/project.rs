@@ -16,6 +16,7 @@ use crate::{
     record::Submission,
     spec::Profile,
     string_enum,
+    units::Timespan,
 };
 
 string_enum! {
@@ -64,6 +65,8 @@ pub struct Project {
     pub quota: Quota,
     /// The limits on each of the project's users.
     pub user_quota: Quota,
+    /// A job that stays idle for this long is ended.
+    pub idle_timeout: Option<Timespan>,
     /// The site's profiles and the project's own.
     pub profiles: BTreeMap<ProfileName, Profile>,
 }

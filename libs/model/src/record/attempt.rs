@@ -11,6 +11,7 @@ use super::{
     collected::{Collected, SavedFiles},
 };
 use crate::{
+    measurement::AttemptUsage,
     names::AttemptName,
     status::{Cause, Ending, Failure, Outcome, State, Waiting, Warning, WarningCode},
     usage::Run,
@@ -46,6 +47,12 @@ pub struct Attempt {
     pub earlier_runs: Vec<Run>,
     /// What the scheduler reports that it has allocated.
     pub allocated: Option<Allocation>,
+    /// The names of the attempt's nodes, in the scheduler's notation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<String>,
+    /// What the last run has used, as of its last measurement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<AttemptUsage>>,
     pub started_at: Option<Timestamp>,
     /// When a reply from the cluster last changed this attempt.
     pub observed_at: Option<Timestamp>,
@@ -115,6 +122,11 @@ impl Attempt {
             AttemptPhase::Running => State::Running,
             AttemptPhase::Ended(ending) => ending.state(),
         }
+    }
+
+    /// Returns what the scheduler has allocated, or else what it was asked for.
+    pub fn allocation(&self) -> &Allocation {
+        self.allocated.as_ref().unwrap_or(&self.assignment.granted)
     }
 
     pub fn ending(&self) -> Option<&Ending> {

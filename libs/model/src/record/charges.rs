@@ -51,7 +51,7 @@ impl Attempt {
     }
 
     fn charge(&self, job: &JobId, task: u32, run: Run) -> Charge {
-        let allocation = self.allocated.as_ref().unwrap_or(&self.assignment.granted);
+        let allocation = self.allocation();
         let on_all_nodes = |per_node: Accelerator| Accelerator {
             count: per_node.count.saturating_mul(allocation.nodes),
             ..per_node
@@ -60,7 +60,12 @@ impl Attempt {
         let earliest_start = self.created_at.checked_sub(MAX_CLOCK_SKEW).unwrap_or(self.created_at);
         let from = run.from.max(earliest_start);
 
+        // Only the last run is measured, and a charge for an earlier one must not change when a later one is.
+        let usage = self.usage.as_ref().filter(|_| !self.earlier_runs.contains(&run));
+
         Charge {
+            cpu_utilization: usage.and_then(|usage| usage.cpu_utilization(allocation)),
+            accelerator_utilization: usage.and_then(|usage| usage.accelerator_utilization),
             job: job.clone(),
             task,
             user: self.assignment.user.clone(),

@@ -92,6 +92,8 @@ fn summarize_spec(spec: &mut JobSpec) {
         requirements,
         conda_file,
         setup,
+        substitute: _,
+        interactive: _,
         name: _,
         profile: _,
         image: _,

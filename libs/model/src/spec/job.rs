@@ -39,6 +39,9 @@ pub struct JobSpec {
     /// Arguments for `script`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
+    /// Makes `command` wait for its owner, who starts it with the exec route's `attach` and is then its input and output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interactive: bool,
     /// A profile that provides defaults for the fields that this spec omits. The canonical form has the profile's
     /// values instead of its name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +119,10 @@ pub struct JobSpec {
     /// Creates one task for each combination of these values. Each task receives its values as environment variables.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub matrix: BTreeMap<String, Vec<String>>,
+    /// Replaces `{NAME}` in `command` and `args` with the task's value from `matrix`, and `{TOLVO_TASK_INDEX}` with its
+    /// index.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub substitute: bool,
     /// The job waits in Tolvo until all of these jobs have ended as required.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<Dependency>,

@@ -21,7 +21,7 @@ string_enum! {
 }
 
 impl Condition {
-    pub(crate) fn is_met_by(self, state: State) -> bool {
+    pub fn is_met_by(self, state: State) -> bool {
         match self {
             Self::Succeeded => state == State::Succeeded,
             Self::Finished => state.is_final(),
@@ -30,7 +30,7 @@ impl Condition {
     }
 
     /// The condition as a verb, for messages such as "waits for the job to succeed".
-    pub(crate) fn verb(self) -> &'static str {
+    pub fn verb(self) -> &'static str {
         match self {
             Self::Succeeded => "succeed",
             Self::Finished => "finish",

@@ -64,12 +64,16 @@ impl JobSpec {
             priority,
             array,
             matrix,
+            substitute,
+            interactive,
             after,
             retry,
             native,
             imported_from,
         } = overrides;
 
+        self.interactive |= interactive;
+        self.substitute |= substitute;
         replace(&mut self.name, name);
         replace(&mut self.profile, profile);
         replace(&mut self.bundle, bundle);

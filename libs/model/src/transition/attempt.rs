@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{change::Fact, retry::saturating_add};
 use crate::{
+    finding::FindingCode,
     names::AttemptName,
     observation::{
         NativePhase, NativeStatus, Observation, Poll, SubmitError, SubmitOutcome, WithdrawOutcome,
@@ -48,6 +49,8 @@ impl Attempt {
             restarts: 0,
             earlier_runs: Vec::new(),
             allocated: None,
+            nodes: None,
+            usage: None,
             started_at: None,
             observed_at: None,
             stale: None,
@@ -106,6 +109,16 @@ impl Attempt {
                     self.withdrawal_came_too_late = true;
                 }
             },
+            Fact::Measured(usage) if self.phase == AttemptPhase::Running => {
+                self.usage = Some(Box::new(usage.clone()))
+            }
+            Fact::Idle(time) if self.phase == AttemptPhase::Running => {
+                let message = format!("the job was idle for {time}, after which its project ends a job");
+                self.request_stop(Outcome::Failed(Failure {
+                    finding: Some(FindingCode::Idle),
+                    ..Failure::new(Cause::Other, message)
+                }));
+            }
             Fact::LogCopied if has_ended && !self.log_is_copied => {
                 self.log_is_copied = true;
                 self.copy_error = None;
@@ -251,6 +264,8 @@ impl Attempt {
         self.delivered_at.get_or_insert(now);
         self.native_state = Some(status.native_state.clone());
         self.allocated = status.allocated.clone().or(self.allocated.take());
+        self.nodes = status.nodes.as_ref().map(limit_message).or(self.nodes.take());
+        self.usage = status.usage.clone().map(Box::new).or(self.usage.take());
         self.holds_resources = status.holds_resources;
         self.absent_since = None;
         self.has_files_to_save = status.has_files_to_save;

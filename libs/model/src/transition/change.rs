@@ -2,11 +2,13 @@
 
 use crate::{
     kept_files::FilesChange,
+    measurement::AttemptUsage,
     names::{AttemptName, JobId},
     observation::{Poll, SubmitError, SubmitOutcome, WithdrawOutcome},
     record::{Assignment, Attempt, Checkpoint, Collected, SavedFiles, Task, Update},
     spec::{Indices, Occasion},
     status::{State, Waiting},
+    units::Timespan,
 };
 
 /// Something that has happened to a job, or that somebody wants to happen.
@@ -70,6 +72,10 @@ pub enum Fact {
     StopSent,
     /// A withdrawal has had this result.
     Withdrawn(WithdrawOutcome),
+    /// The running attempt has used this much.
+    Measured(AttemptUsage),
+    /// The attempt has been idle for this long, which its project does not allow.
+    Idle(Timespan),
     /// The logs of all nodes are complete.
     LogCopied,
     /// The files of a pod that is being evicted have been stored.

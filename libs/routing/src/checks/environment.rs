@@ -87,6 +87,9 @@ fn resolve_pod_image(
 pub(super) fn check(spec: &JobSpec, target: &TargetPool, run_as: Option<&RunAs>) -> Vec<Reason> {
     let mut reasons = check_tools(spec, target);
     reasons.extend(check_volumes(spec, target));
+    if spec.interactive && !target.policy.allows_exec {
+        reasons.push(Reason::new(ReasonCode::NotAllowed, "the cluster allows no interactive jobs"));
+    }
     if target.pool.runs_pods() {
         reasons.extend(check_pod_file_transfer(spec));
     }

@@ -34,7 +34,7 @@ pub(super) fn finding(
     message: impl Display,
     remedies: impl IntoIterator<Item = Remedy>,
 ) -> Finding {
-    Finding { code, message: message.to_string(), remedies: remedies.into_iter().collect() }
+    Finding { code, message: message.to_string(), log: None, remedies: remedies.into_iter().collect() }
 }
 
 /// Creates a remedy that only an administrator can apply.

@@ -1,7 +1,7 @@
 //! Explains why a job failed, and what to change before it runs again.
 
 use tolvo_model::{
-    Cause, Finding, FindingCode, JobSpec, Remedy, TaskCounts, Timespan,
+    Cause, Failure, Finding, FindingCode, JobSpec, LogExcerpt, Remedy, TaskCounts, Timespan,
     record::{Allocation, Assignment},
     status::Ending,
 };
@@ -14,7 +14,7 @@ use super::context::{
 pub(super) fn explain(context: Context) -> Option<Finding> {
     let failure = context.task.ending()?.failure()?;
     let attempt = context.task.attempts.last();
-    let allocation = attempt.map(|attempt| attempt.allocated.as_ref().unwrap_or(&attempt.assignment.granted));
+    let allocation = attempt.map(tolvo_model::record::Attempt::allocation);
 
     let subject = match context.job.progress.array {
         Some(_) => format!("Task {}", context.task.index),
@@ -25,11 +25,24 @@ pub(super) fn explain(context: Context) -> Option<Finding> {
         None => String::new(),
     };
     let mut message = format!("{subject} failed{location}: {}.", failure.message.trim_end_matches('.'));
+    if let Some(node) = failure.node {
+        message += &format!(" It failed first on node {node}.");
+    }
+    if failure.cause == Cause::ExitCode && context.job.submission.spec.has_quoted_command() {
+        message += " Its program's name has a space. To run a whole command line, write `sh -c '...'`.";
+    }
     if let Some(limit) = allocation.and_then(|allocation| exceeded_limit(failure.cause, allocation)) {
         message += &format!(" It had {limit}.");
     }
 
-    let (code, remedies) = code_and_remedies(context, failure.cause, allocation);
+    let (code, remedies) = code_and_remedies(context, failure, allocation);
+    if failure.finding == Some(FindingCode::Idle) {
+        return Some(finding(
+            FindingCode::Idle,
+            message,
+            [context.command("Run the job again.", "rerun", "")],
+        ));
+    }
     if failure.finding == Some(FindingCode::NeedsRoot) {
         let remedies = remedies.into_iter().chain([admin_remedy(ALLOW_ROOT_ADVICE)]);
         return Some(finding(
@@ -38,7 +51,16 @@ pub(super) fn explain(context: Context) -> Option<Finding> {
             remedies,
         ));
     }
-    Some(finding(code, message, remedies))
+    // Routing reads no logs, so the caller fills in the lines.
+    let log = matches!(failure.cause, Cause::ExitCode | Cause::Environment | Cause::OutOfMemory)
+        .then(|| LogExcerpt { task: context.task.index, node: failure.node.unwrap_or(0), lines: Vec::new() });
+    Some(Finding { log, ..finding(code, message, remedies) })
+}
+
+/// Returns the flags of `tolvo logs` that print the end of the log of the node that failed.
+fn log_flags(failure: &Failure) -> String {
+    let node = failure.node.map(|node| format!("--node {node} "));
+    format!("{}--tail-lines 50", node.unwrap_or_default())
 }
 
 /// Returns the amount of memory or time that the task ran out of, if that is why it failed.
@@ -52,13 +74,13 @@ fn exceeded_limit(cause: Cause, allocation: &Allocation) -> Option<String> {
 
 fn code_and_remedies(
     context: Context,
-    cause: Cause,
+    failure: &Failure,
     allocation: Option<&Allocation>,
 ) -> (FindingCode, Vec<Remedy>) {
-    let read_log = || context.command("Read the end of the job's log.", "logs", "--tail-lines 50");
+    let read_log = || context.command("Read the end of the job's log.", "logs", log_flags(failure));
     let rerun_unchanged = || context.command("Run the job again; it did nothing wrong.", "rerun", "");
 
-    match cause {
+    match failure.cause {
         Cause::ExitCode => (FindingCode::ExitCode, vec![read_log()]),
         Cause::Environment => (FindingCode::Environment, vec![read_log()]),
         Cause::OutOfMemory => {
@@ -165,7 +187,7 @@ pub(super) fn last_retry(context: Context) -> Option<Finding> {
     let read_log = context.command(
         "Read the end of that attempt's log.",
         "logs",
-        format_args!("--attempt {number} --tail-lines 50"),
+        format_args!("--attempt {number} {}", log_flags(failure)),
     );
     Some(finding(FindingCode::Retried, message, [read_log]))
 }

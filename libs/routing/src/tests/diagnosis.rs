@@ -408,3 +408,27 @@ fn a_job_that_is_being_cancelled_waits_for_nothing_else() {
         );
     }
 }
+
+#[test]
+fn a_job_that_uses_little_of_its_gpu_is_told_so_and_offered_a_slice() {
+    let mut world = World::new();
+    let index = world.accept("vision", requesting(json!({"model": "a100"})));
+    world.dispatch_round();
+    world.observe(index, NativePhase::Running);
+    let usage = tolvo_model::measurement::AttemptUsage {
+        measured_seconds: 3600,
+        peak_accelerator_memory_bytes: Some(6 << 30),
+        accelerator_idle_seconds: Some(3010),
+        ..Default::default()
+    };
+    world.record_fact(index, Fact::Measured(usage));
+
+    let findings = world.diagnose(index);
+    let [idle, smaller] = &findings[..] else { panic!("{findings:?}") };
+    assert_eq!(idle.message, "The job's accelerators have been idle for 50m.");
+    assert_eq!(
+        smaller.message,
+        "The job's 6Gi of GPU memory would fit a `1g.10gb` slice, which is free now."
+    );
+    assert!(smaller.remedies[0].command.as_ref().unwrap().ends_with(" --accelerator 1g.10gb"));
+}

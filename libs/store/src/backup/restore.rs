@@ -311,7 +311,7 @@ impl Restorer<'_> {
         indexes.extend(settled_task_indexes);
         indexes.extend(Index::for_submission(&submission));
         for index in indexes {
-            writes.add("ZADD", index.key(&key.project), (0, key.id.as_str()));
+            writes.add("ZADD", index.key(&key.project), (0, index.member(key.id.as_str())));
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
 //! The migration from format 1 to format 2.
 //!
 //! In format 1, a record had its submission and its progress in one field each, however large they were, and its size
-//! was not counted. Each job is migrated in one atomic write, which also gives it the field `bytes`. A job with that
+//! was not counted. No index had its name or the end of its id.
+//!
+//! Each job is migrated in one atomic write, which also gives it the field `bytes`. A job with that
 //! field is left alone, so the migration can be interrupted, and several replicas can run it at once. Revisions stay as
 //! they are, and no event is added.
 
@@ -112,6 +114,9 @@ async fn migrate_job(mut redis: Connection, job: &JobKey) -> Result<(), Error> {
         script.arg(revision);
         let mut writes = WriteBatch::guarded_by(script);
         writes.add_record(NewRecord::new(&submission, &progress, settled_bytes)?);
+        for index in Index::for_submission(&submission) {
+            writes.add("ZADD", index.key(&job.project), (0, index.member(job.id.as_str())));
+        }
         if needs_split(&progress) {
             writes.set_progress(job, &progress)?;
         }

@@ -6,11 +6,12 @@
 local cursor = ARGV[1]
 local limit = tonumber(ARGV[2])
 local max_rounds = tonumber(ARGV[3])
+local oldest = ARGV[4]
 
 -- The remaining arguments say how many of the keys belong to each group.
 local groups = {}
 local keys_used = 0
-for position = 4, #ARGV do
+for position = 5, #ARGV do
     local size = tonumber(ARGV[position])
     groups[#groups + 1] = { unpack(KEYS, keys_used + 1, keys_used + size) }
     keys_used = keys_used + size
@@ -30,7 +31,7 @@ end
 local function newest(group, bound)
     local best
     for _, index in ipairs(group) do
-        local id = redis.call('ZRANGE', index, bound, '-', 'BYLEX', 'REV', 'LIMIT', 0, 1)[1]
+        local id = redis.call('ZRANGE', index, bound, oldest, 'BYLEX', 'REV', 'LIMIT', 0, 1)[1]
         if id and (not best or sorts_after(id, best)) then best = id end
     end
     return best
@@ -40,7 +41,7 @@ local ids = {}
 local bound = cursor == '' and '+' or '(' .. cursor
 
 if #KEYS == 1 then
-    ids = redis.call('ZRANGE', KEYS[1], bound, '-', 'BYLEX', 'REV', 'LIMIT', 0, limit + 1)
+    ids = redis.call('ZRANGE', KEYS[1], bound, oldest, 'BYLEX', 'REV', 'LIMIT', 0, limit + 1)
     local has_more = table.remove(ids, limit + 1)
     return { ids, has_more and ids[limit] or false }
 end

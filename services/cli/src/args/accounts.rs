@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use tolvo_api::UsageKey;
 use tolvo_model::{ClusterName, Date, IssuerName, ProjectName, Role, Timespan, TokenName, UserId};
 
-use super::common::ClientArgs;
+use super::client::ClientArgs;
 
 #[derive(Args)]
 pub(crate) struct LoginArgs {
@@ -50,6 +50,9 @@ pub(crate) enum TokenCommand {
         /// Create a peer token, with which another gateway can borrow the project's pools (operators only)
         #[arg(long, conflicts_with = "role")]
         peer: bool,
+        /// Let the token run commands and shells inside your running jobs
+        #[arg(long, conflicts_with = "peer")]
+        exec: bool,
         #[command(flatten)]
         client: ClientArgs,
     },
@@ -81,9 +84,10 @@ pub(crate) struct UsageArgs {
     /// The last day [default: today]
     #[arg(long, value_name = "YYYY-MM-DD")]
     pub(crate) to: Option<Date>,
-    /// Group the rows by any of day, user, on_behalf_of, cluster, hardware and job [default: all but job]
-    #[arg(long, value_delimiter = ',', value_name = "KEY")]
-    pub(crate) by: Vec<UsageKey>,
+    /// Group the rows by any of day, user, on_behalf_of, cluster, hardware, job and label. `label:KEY` uses only that
+    /// label [default: all but job and label]
+    #[arg(long, value_delimiter = ',', value_name = "KEY", value_parser = parse_usage_group)]
+    pub(crate) by: Vec<UsageGroup>,
     /// Count only this user's jobs
     #[arg(long)]
     pub(crate) user: Option<UserId>,
@@ -98,6 +102,20 @@ pub(crate) struct UsageArgs {
     pub(crate) cursor: Option<String>,
     #[command(flatten)]
     pub(crate) client: ClientArgs,
+}
+
+/// One item of `--by`.
+#[derive(Clone)]
+pub(crate) struct UsageGroup {
+    pub(crate) key: UsageKey,
+    pub(crate) label_key: Option<String>,
+}
+
+fn parse_usage_group(text: &str) -> Result<UsageGroup, tolvo_model::ParseError> {
+    Ok(match text.strip_prefix("label:") {
+        Some(label_key) => UsageGroup { key: UsageKey::Label, label_key: Some(label_key.to_owned()) },
+        None => UsageGroup { key: text.parse()?, label_key: None },
+    })
 }
 
 #[derive(Args)]

@@ -1,14 +1,12 @@
 //! The subcommands of `tolvo admin`.
 
 use clap::{Args, Subcommand};
-use tolvo_model::{ClusterName, JobId};
+use tolvo_model::ClusterName;
 
 use super::{
-    accounts::AuditArgs,
-    common::{ClientArgs, JobArgs},
-    jobs::ListArgs,
-    server::ServerAdminCommand,
+    accounts::AuditArgs, client::ClientArgs, common::JobArgs, jobs::ListArgs, server::ServerAdminCommand,
 };
+use crate::{completion, job_reference::JobReference};
 
 #[derive(Subcommand)]
 pub(crate) enum AdminCommand {
@@ -55,9 +53,9 @@ pub(crate) enum AdminCommand {
 
 #[derive(Args)]
 pub(crate) struct ResolveArgs {
-    /// The jobs' ids
-    #[arg(required_unless_present = "all")]
-    pub(crate) jobs: Vec<JobId>,
+    /// The jobs, each by its id, a part of its id, its name, or as `last`
+    #[arg(required_unless_present = "all", add = completion::jobs())]
+    pub(crate) jobs: Vec<JobReference>,
     /// Choose every job that the command applies to, in every project
     #[arg(long, conflicts_with = "jobs")]
     pub(crate) all: bool,

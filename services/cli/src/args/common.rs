@@ -3,30 +3,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tolvo_model::JobId;
 
-#[derive(Args)]
-#[command(next_help_heading = "Gateway")]
-pub(crate) struct ClientArgs {
-    /// The gateway's URL [default: from the saved login]
-    #[arg(long, env = "TOLVO_URL")]
-    pub(crate) url: Option<String>,
-    /// The token to authenticate with [default: from the saved login]
-    #[arg(long, env = "TOLVO_TOKEN", hide_env_values = true)]
-    pub(crate) token: Option<String>,
-    /// The project to work in [default: from the saved login, or your only project]
-    #[arg(long, env = "TOLVO_PROJECT")]
-    pub(crate) project: Option<String>,
-    /// Print the API's reply as JSON
-    #[arg(long)]
-    pub(crate) json: bool,
-}
+use super::client::ClientArgs;
+use crate::{completion, job_reference::JobReference};
 
 #[derive(Args)]
 pub(crate) struct JobArgs {
-    /// The job's id
-    #[arg(help_heading = "Arguments")]
-    pub(crate) job: JobId,
+    /// The job: its id, the start or the end of its id, its name, or `last` for your newest
+    #[arg(help_heading = "Arguments", add = completion::jobs())]
+    pub(crate) job: JobReference,
     #[command(flatten)]
     pub(crate) client: ClientArgs,
 }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, str::FromStr};
 use clap::{Args, Subcommand};
 use tolvo_model::{DataSetName, DataVersion, ParseError};
 
-use super::common::ClientArgs;
+use super::client::ClientArgs;
 
 #[derive(Subcommand)]
 pub(crate) enum DataCommand {

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tolvo_model::{JobId, Timespan};
+use tolvo_model::Timespan;
 
-use super::common::{ClientArgs, JobArgs};
+use super::{client::ClientArgs, common::JobArgs};
+use crate::{completion, job_reference::JobReference};
 
 #[derive(Args)]
 pub(crate) struct DownloadArgs {
@@ -35,9 +36,9 @@ pub(crate) struct DownloadArgs {
 
 #[derive(Args)]
 pub(crate) struct CleanArgs {
-    /// The jobs' ids
-    #[arg(required_unless_present = "older_than", conflicts_with = "older_than")]
-    pub(crate) jobs: Vec<JobId>,
+    /// The jobs, each by its id, a part of its id, its name, or as `last`
+    #[arg(required_unless_present = "older_than", conflicts_with = "older_than", add = completion::jobs())]
+    pub(crate) jobs: Vec<JobReference>,
     /// Clean all your jobs that ended at least this long ago, such as 30d
     #[arg(long, value_name = "TIME")]
     pub(crate) older_than: Option<Timespan>,

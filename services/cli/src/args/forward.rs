@@ -1,14 +1,16 @@
 //! The flags of `tolvo forward` and `tolvo notebook`.
 
 use clap::Args;
-use tolvo_model::{JobId, PortName};
+use tolvo_model::PortName;
 
-use super::{common::ClientArgs, spec_flags::SpecFlags};
+use super::{client::ClientArgs, spec_flags::SpecFlags};
+use crate::{completion, job_reference::JobReference};
 
 #[derive(Args)]
 pub(crate) struct ForwardArgs {
-    /// The job's id
-    pub(crate) job: JobId,
+    /// The job: its id, the start or the end of its id, its name, or `last` for your newest
+    #[arg(add = completion::jobs())]
+    pub(crate) job: JobReference,
     /// The name of a port that the job declared with --port
     pub(crate) name: PortName,
     /// The task of an array [default: the first]
@@ -23,8 +25,9 @@ pub(crate) struct ForwardArgs {
 
 #[derive(Args)]
 pub(crate) struct NotebookArgs {
-    /// The id of a notebook to attach to [default: your newest one with the same flags, or else a new one]
-    pub(crate) job: Option<JobId>,
+    /// A notebook to attach to [default: your newest one with the same flags, or else a new one]
+    #[arg(add = completion::jobs())]
+    pub(crate) job: Option<JobReference>,
     /// Start a new notebook even if one with the same flags is running
     #[arg(long, conflicts_with = "job")]
     pub(crate) new: bool,

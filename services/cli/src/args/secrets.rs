@@ -5,7 +5,7 @@
 use clap::{Args, Subcommand};
 use tolvo_model::UserId;
 
-use super::common::ClientArgs;
+use super::client::ClientArgs;
 
 #[derive(Subcommand)]
 pub(crate) enum SecretCommand {

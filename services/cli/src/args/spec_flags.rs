@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use tolvo_formats::MAX_FILE_SIZE;
 use tolvo_model::{AcceleratorRequest, ArraySpec, FieldError, JobSpec};
 
-use crate::errors::InputSource;
+use crate::{completion, errors::InputSource};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Job")]
@@ -95,8 +95,11 @@ pub(crate) struct SpecFlags {
     /// Run one task for each value. If it is repeated, run one task for each combination
     #[arg(long, value_name = "NAME=A,B,C", help_heading = "Tasks")]
     matrix: Vec<String>,
+    /// Replace {NAME} in the command's arguments with the task's value from --matrix, and {TOLVO_TASK_INDEX} with its index
+    #[arg(long, help_heading = "Tasks")]
+    substitute: bool,
     /// Start after this job has succeeded; add :finished or :failed to wait for that instead. May be repeated
-    #[arg(long, value_delimiter = ',', value_name = "JOB[:WHEN]", help_heading = "Tasks")]
+    #[arg(long, value_delimiter = ',', value_name = "JOB[:WHEN]", help_heading = "Tasks", add = completion::jobs())]
     after: Vec<String>,
     /// Run a task again up to this many times, if it is preempted or its node fails
     #[arg(long, value_name = "COUNT", help_heading = "Tasks")]
@@ -112,7 +115,7 @@ pub(crate) struct SpecFlags {
 #[derive(Args, Default)]
 pub(crate) struct SchedulingFlags {
     /// The accelerators for each node, such as gpu, gaudi:8, a100:2, 1g.10gb or fpga:arria10
-    #[arg(long, value_name = "HARDWARE", help_heading = "Resources")]
+    #[arg(long, value_name = "HARDWARE", help_heading = "Resources", add = completion::accelerators())]
     pub(crate) accelerator: Option<String>,
     /// The minimum memory of each accelerator, such as 8Gi
     #[arg(long, value_name = "SIZE", help_heading = "Resources")]
@@ -137,10 +140,10 @@ pub(crate) struct SchedulingFlags {
     time: Option<String>,
 
     /// Run only on these clusters
-    #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Placement")]
+    #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Placement", add = completion::clusters())]
     cluster: Vec<String>,
     /// Run only in these pools. A single pool may be given as CLUSTER/POOL
-    #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Placement")]
+    #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Placement", add = completion::pools())]
     pool: Vec<String>,
     /// Run only under this kind of scheduler, such as slurm
     #[arg(long, value_name = "KIND", help_heading = "Placement")]
@@ -202,6 +205,7 @@ impl SpecFlags {
         fields["native"] = self.native(errors);
         fields["array"] = json!(self.array(errors));
         fields["matrix"] = json!(self.matrix(errors));
+        fields["substitute"] = json!(self.substitute);
         fields["after"] = json!(self.after);
         if self.retry.is_some() || !self.retry_when.is_empty() {
             fields["retry"] = json!({"max": self.retry, "when": self.retry_when});

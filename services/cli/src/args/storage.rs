@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use tolvo_model::{BundleId, JobId};
 
-use super::common::ClientArgs;
+use super::client::ClientArgs;
 
 #[derive(Subcommand)]
 pub(crate) enum StorageCommand {

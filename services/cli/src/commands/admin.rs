@@ -7,6 +7,7 @@ use tolvo_model::{ClusterName, JobId, Resolution};
 
 use crate::{
     args::{ClientArgs, ResolveArgs},
+    job_reference::resolve_all,
     login::gateway,
     output::{self, say},
     requests::unfinished_states,
@@ -40,8 +41,8 @@ pub(super) async fn resolve(args: ResolveArgs, resolution: Resolution) -> Result
         say(format_args!("there is no job {condition}"));
     }
 
-    let chosen = if args.all { &eligible } else { &args.jobs };
-    for id in chosen {
+    let chosen = if args.all { eligible.clone() } else { resolve_all(&args.jobs, &client).await? };
+    for id in &chosen {
         let job = client.resolve(id, resolution).await?;
         let message = if eligible.contains(id) {
             format!("job {id} is now {}", job.value.state)

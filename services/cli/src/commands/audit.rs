@@ -6,17 +6,19 @@ use tolvo_client::Document;
 
 use crate::{
     args::AuditArgs,
-    login::{connect, gateway},
+    login::{connect, gateway, resolve_user},
     output::{self, local_time, or_dash, user_label},
 };
 
-pub(super) async fn project_audit(args: AuditArgs) -> Result<()> {
+pub(super) async fn project_audit(mut args: AuditArgs) -> Result<()> {
     let client = connect(&args.client).await?;
+    args.user = resolve_user(client.gateway(), args.user).await?;
     print(client.audit(&query(&args)).await?, &args)
 }
 
-pub(super) async fn gateway_audit(args: AuditArgs) -> Result<()> {
+pub(super) async fn gateway_audit(mut args: AuditArgs) -> Result<()> {
     let (client, _) = gateway(&args.client)?;
+    args.user = resolve_user(&client, args.user).await?;
     print(client.gateway_audit(&query(&args)).await?, &args)
 }
 

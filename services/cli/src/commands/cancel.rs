@@ -1,28 +1,29 @@
 //! `tolvo cancel` and `tolvo admin cancel`.
 
 use anyhow::{Result, bail};
-use tolvo_api::{CancelQuery, Job, JobsQuery, LabelFilter};
+use tolvo_api::{CancelQuery, Job, JobsQuery};
 use tolvo_client::{Document, ProjectClient};
-use tolvo_model::{JobId, State, UserId};
+use tolvo_model::{JobId, State};
 
 use crate::{
     args::{CancelArgs, JobArgs},
     errors::InputSource,
-    login::{connect, gateway},
-    output::{self, say},
+    job_reference::{describe, resolve_all},
+    login::{connect, gateway, resolve_user},
+    output::{self, pluralize, say},
     requests::{MAX_PAGE_SIZE, find_jobs, unfinished_states},
 };
 
 /// Cancels each job. If one cannot be cancelled, the others still are.
 pub(super) async fn cancel(args: CancelArgs) -> Result<()> {
     let client = connect(&args.client).await?;
-    let mut ids = if args.label.is_empty() {
-        args.jobs
-    } else {
-        jobs_with_labels(&client, args.label, args.user).await?
+    let mut ids = match args.jobs[..] {
+        [] => jobs_by_filter(&client, &args).await?,
+        _ => resolve_all(&args.jobs, &client).await?,
     };
     // The newest job goes first, so that no job starts because one that it waits for has ended.
     ids.sort_by(|first, second| second.cmp(first));
+    ids.dedup();
 
     let query = CancelQuery { tasks: args.tasks };
     let mut failures = 0;
@@ -45,23 +46,20 @@ pub(super) async fn cancel(args: CancelArgs) -> Result<()> {
 
 pub(super) async fn cancel_in_any_project(args: JobArgs) -> Result<()> {
     let (client, _) = gateway(&args.client)?;
-    let job = client.cancel_any_job(&args.job).await?;
+    let job = client.cancel_any_job(&args.job.resolve(&client).await?).await?;
     print_result(&job, &CancelQuery::default(), args.client.json)
 }
 
-/// Finds the unfinished jobs of `user`, or of the caller, that have these labels.
-async fn jobs_with_labels(
-    client: &ProjectClient,
-    labels: Vec<LabelFilter>,
-    user: Option<UserId>,
-) -> Result<Vec<JobId>> {
-    let user = match user {
+/// Finds the unfinished jobs that the flags select. For `--name` and `--all`, it shows them and asks first.
+async fn jobs_by_filter(client: &ProjectClient, args: &CancelArgs) -> Result<Vec<JobId>> {
+    let user = match resolve_user(client.gateway(), args.user.clone()).await? {
         Some(user) => user,
         None => client.me().await?.value.user,
     };
     let query = JobsQuery {
         state: unfinished_states(),
-        label: labels,
+        label: args.label.clone(),
+        name: args.name.clone(),
         user: Some(user.clone()),
         limit: Some(MAX_PAGE_SIZE),
         ..JobsQuery::default()
@@ -69,7 +67,19 @@ async fn jobs_with_labels(
 
     let jobs = find_jobs(client, query, |_| true).await?;
     if jobs.is_empty() {
-        say(format_args!("{user} has no unfinished job with that label"));
+        let filter = match (&args.name, &args.label[..]) {
+            (None, []) => "",
+            (None, _) => " with that label",
+            (Some(_), []) => " with that name",
+            (Some(_), _) => " with that name and label",
+        };
+        say(format_args!("{user} has no unfinished job{filter}"));
+    } else if (args.all || args.name.is_some()) && !args.yes {
+        let count = pluralize(jobs.len() as u64, "job");
+        say(format_args!("this would cancel {count}:{}", describe(&jobs)));
+        if !output::confirm(format_args!("cancel {count}? [y/N]"))? {
+            bail!("nothing was cancelled; in a script, --yes answers the question");
+        }
     }
     Ok(jobs.into_iter().map(|job| job.id).collect())
 }

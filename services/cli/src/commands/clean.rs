@@ -15,6 +15,7 @@ use tolvo_model::{ByteSize, JobId, Timespan, Timestamp, UserId};
 use crate::{
     args::CleanArgs,
     job_files::{count_and_size, describe},
+    job_reference::resolve_all,
     login::connect,
     output::{self, MAX_NAME_CHARS, pluralize, say, truncate},
     requests::find_jobs,
@@ -29,7 +30,7 @@ pub(super) async fn clean(args: CleanArgs) -> Result<()> {
     let user = client.me().await?.value.user;
     let jobs = match args.older_than {
         Some(age) => jobs_older_than(&client, user, age).await?,
-        None => named_jobs(&client, &user, &args.jobs).await?,
+        None => named_jobs(&client, &user, &resolve_all(&args.jobs, &client).await?).await?,
     };
 
     if args.client.json {

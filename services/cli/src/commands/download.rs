@@ -1,8 +1,6 @@
 //! `tolvo download`.
 
 use std::{
-    collections::BTreeMap,
-    fmt::Display,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -21,19 +19,19 @@ use tolvo_model::{
 use crate::{
     args::DownloadArgs,
     errors::{self, with_flag_names},
-    job_files::{count_and_size, wait_for_outputs},
-    login::connect,
+    job_files::{count_and_size, temp_file_near, unwritable, wait_for_outputs},
+    login::connect_to_job,
     output::{self, say, warn},
     progress,
-    requests::{MAX_PAGE_SIZE, with_transfer_retries},
+    requests::{attempted_tasks, with_transfer_retries},
 };
 
 const MAX_PARALLEL_TASKS: usize = 4;
 
 /// Fetches or lists a job's files. It fails if anything is missing, after doing all that it can.
 pub(super) async fn download(args: DownloadArgs) -> Result<()> {
-    let client = connect(&args.target.client).await?;
-    let job = client.job(&args.target.job, &JobQuery::default()).await?.value;
+    let (client, id) = connect_to_job(&args.target).await?;
+    let job = client.job(&id, &JobQuery::default()).await?.value;
     // Others than the job's owner can select only among its outputs.
     let selects_files = args.list || !args.paths.is_empty();
     let is_limited_to_outputs =
@@ -45,17 +43,23 @@ pub(super) async fn download(args: DownloadArgs) -> Result<()> {
         ));
     }
     let source = if is_limited_to_outputs { FileSource::Outputs } else { FileSource::WorkingDirectory };
-    let download = Download { client: with_transfer_retries(&client), job, args, source };
+    let mut download = Download { client: with_transfer_retries(&client), job, args, source };
 
     let total_tasks = download.job.task_counts.total;
     let mut unfinished_tasks = 0;
     let mut array_tasks = Vec::new();
     let tasks = if download.is_whole_array() {
         unfinished_tasks = total_tasks.saturating_sub(download.job.task_counts.ended());
-        array_tasks = download.attempted_tasks().await?;
+        let entry = |Task { index, state, exit_code, parameters, .. }| TaskEntry {
+            index,
+            state,
+            exit_code,
+            parameters,
+        };
+        array_tasks = attempted_tasks(&download.client, &id).await?.into_iter().map(entry).collect();
         array_tasks.iter().filter(|task| task.state.is_final()).map(|task| Some(task.index)).collect()
     } else {
-        download.check_task_has_ended().await?;
+        download.check_task_has_started().await?;
         vec![download.args.task]
     };
     if unfinished_tasks > 0 {
@@ -110,24 +114,8 @@ impl Download {
         !self.args.paths.is_empty() || self.job.spec.outputs.is_empty()
     }
 
-    /// Returns the array's tasks in ascending order, except those that have had no attempt and so have no files.
-    async fn attempted_tasks(&self) -> Result<Vec<TaskEntry>> {
-        let mut query = TasksQuery { attempted: true, limit: Some(MAX_PAGE_SIZE), ..TasksQuery::default() };
-        let mut tasks = BTreeMap::new();
-        loop {
-            let page = self.client.tasks(&self.job.id, &query).await?.value;
-            for Task { index, state, exit_code, parameters, .. } in page.items {
-                tasks.insert(index, TaskEntry { index, state, exit_code, parameters });
-            }
-            query.cursor = page.next_cursor;
-            if query.cursor.is_none() {
-                return Ok(tasks.into_values().collect());
-            }
-        }
-    }
-
-    /// Fails unless the chosen task has ended, or at least the chosen attempt of it.
-    async fn check_task_has_ended(&self) -> Result<()> {
+    /// Fails unless the chosen attempt has ended or is running. The outputs of a running one are still in its directory.
+    async fn check_task_has_started(&mut self) -> Result<()> {
         let id = &self.job.id;
         let query = TasksQuery { index: self.args.task, limit: Some(1), ..TasksQuery::default() };
         let Some(task) = self.client.tasks(id, &query).await?.value.items.pop() else { return Ok(()) };
@@ -137,9 +125,17 @@ impl Download {
             task.attempts.iter().rfind(|attempt| chosen_number.is_none_or(|number| number == attempt.number));
         let has_attempt_ended = attempt.is_some_and(|attempt| attempt.state.is_final());
         let awaits_retry = chosen_number.is_none() && task.state == State::Queued;
-        if !task.state.is_final() && (awaits_retry || !has_attempt_ended) {
+        if attempt.is_some_and(|attempt| attempt.state == State::Running)
+            && matches!(self.source, FileSource::WorkingDirectory)
+        {
+            say(format_args!("job {id} is running, so these are its files as they are now"));
+            if self.args.paths.is_empty() && !self.args.list {
+                let spec = &self.job.spec;
+                self.args.paths = spec.outputs.iter().map(|pattern| spec.path_from_top(pattern)).collect();
+            }
+        } else if !task.state.is_final() && (awaits_retry || !has_attempt_ended) {
             bail!(
-                "files can be downloaded when a task has ended, and job {id} is {}; `tolvo wait {id}` waits for that",
+                "files can be downloaded when a task runs or has ended, and job {id} is {}; `tolvo wait {id}` waits for that",
                 task.state
             );
         }
@@ -361,15 +357,4 @@ fn write_tasks_file(destination: &Path, tasks: &[TaskEntry]) -> io::Result<()> {
         fs::remove_file(&path)?;
     }
     fs::write(path, tasks_file::render(tasks))
-}
-
-/// Creates a temporary file for an archive, on the same disk as `destination` because /tmp may be small.
-/// It creates no directory, so that a download that brings nothing leaves nothing.
-fn temp_file_near(destination: &Path) -> Result<tokio::fs::File> {
-    let directory = destination.ancestors().find(|directory| directory.is_dir()).unwrap_or(Path::new("."));
-    Ok(tempfile::tempfile_in(directory).map_err(|error| unwritable(destination, error))?.into())
-}
-
-fn unwritable(destination: &Path, error: impl Display) -> anyhow::Error {
-    anyhow!("cannot download to {}: {error}", destination.display())
 }

@@ -28,7 +28,7 @@ const ANY_PORT: u16 = 0;
 
 pub(super) async fn forward(args: ForwardArgs) -> Result<u8> {
     let client = connect(&args.client).await?;
-    let job = client.job(&args.job, &JobQuery::default()).await?.value;
+    let job = client.job(&args.job.resolve(&client).await?, &JobQuery::default()).await?.value;
     let listener = listen(args.local_port, ANY_PORT).await?;
 
     let port =

@@ -8,15 +8,16 @@ use tolvo_model::{ClusterName, Timespan, Timestamp};
 use crate::{
     args::ListArgs,
     errors::with_flag_names,
-    login::{connect, gateway},
+    login::{connect, gateway, resolve_user},
     output::{self, MAX_NAME_CHARS, MAX_NOTE_CHARS, comma_separated, or_dash, truncate, user_label, warn},
     requests::{full_page, read_items},
 };
 
 const HEADER: [&str; 7] = ["ID", "NAME", "USER", "STATE", "POOL", "AGE", "NOTE"];
 
-pub(super) async fn list_project(args: ListArgs) -> Result<()> {
+pub(super) async fn list_project(mut args: ListArgs) -> Result<()> {
     let client = connect(&args.client).await?;
+    args.user = resolve_user(client.gateway(), args.user).await?;
     let read_page = async |limit, cursor| client.jobs(&query(&args, limit, cursor)).await;
     let page = read_items(args.limit, args.cursor.clone(), read_page).await?;
     if page.value.items.is_empty()
@@ -28,11 +29,14 @@ pub(super) async fn list_project(args: ListArgs) -> Result<()> {
     if args.client.json {
         return Ok(output::json(&page.json)?);
     }
-    Ok(output::page(HEADER, page.value.items.iter().map(row), page.value.next_cursor)?)
+    let rows =
+        page.value.items.iter().map(|job| row(job, job.short_id.as_deref().unwrap_or(job.id.as_str())));
+    Ok(output::page(HEADER, rows, page.value.next_cursor)?)
 }
 
-pub(super) async fn list_all_projects(args: ListArgs) -> Result<()> {
+pub(super) async fn list_all_projects(mut args: ListArgs) -> Result<()> {
     let (client, _) = gateway(&args.client)?;
+    args.user = resolve_user(&client, args.user).await?;
     let read_page = async |limit, cursor| client.all_jobs(&query(&args, limit, cursor)).await;
     let page = read_items(args.limit, args.cursor.clone(), read_page).await?;
     if args.client.json {
@@ -40,7 +44,12 @@ pub(super) async fn list_all_projects(args: ListArgs) -> Result<()> {
     }
 
     let header = ["PROJECT"].into_iter().chain(HEADER);
-    let rows = page.value.items.iter().map(|job| [job.project.to_string()].into_iter().chain(row(job)));
+    // A short id is unique only within its project.
+    let rows = page
+        .value
+        .items
+        .iter()
+        .map(|job| [job.project.to_string()].into_iter().chain(row(job, job.id.as_str())));
     Ok(output::page(header, rows, page.value.next_cursor)?)
 }
 
@@ -48,6 +57,10 @@ fn query(args: &ListArgs, limit: u32, cursor: Option<String>) -> JobsQuery {
     JobsQuery {
         state: args.state.clone(),
         user: args.user.clone(),
+        mine: args.mine,
+        name: args.name.clone(),
+        since: args.since,
+        id_part: None,
         cluster: args.cluster.clone(),
         native_id: args.native_id.clone(),
         label: args.label.clone(),
@@ -58,9 +71,9 @@ fn query(args: &ListArgs, limit: u32, cursor: Option<String>) -> JobsQuery {
     }
 }
 
-fn row(job: &Job) -> [String; HEADER.len()] {
+fn row(job: &Job, id: &str) -> [String; HEADER.len()] {
     [
-        job.id.to_string(),
+        id.to_owned(),
         truncate(&job.title(), MAX_NAME_CHARS),
         user_label(&job.user, job.on_behalf_of.as_ref()),
         job.state.to_string(),

@@ -14,7 +14,7 @@ use super::forward::{RemotePort, listen};
 use crate::{
     args::NotebookArgs,
     local_tree,
-    login::connect,
+    login::{connect, resolve_jobs_in},
     output::{say, warn},
     requests::{MAX_PAGE_SIZE, find_jobs, unfinished_states},
     submission,
@@ -26,8 +26,9 @@ const DEFAULT_LOCAL_PORT: u16 = 8888;
 const FINGERPRINT_LABEL: &str = "tolvo/notebook";
 
 pub(super) async fn notebook(args: NotebookArgs) -> Result<u8> {
-    let overrides = args.spec.overrides()?;
+    let mut overrides = args.spec.overrides()?;
     let client = connect(&args.client).await?;
+    resolve_jobs_in(&mut overrides, &client).await?;
     // The port is opened first, so that no job is started if it is taken.
     let listener = listen(args.local_port, DEFAULT_LOCAL_PORT).await?;
 
@@ -35,7 +36,7 @@ pub(super) async fn notebook(args: NotebookArgs) -> Result<u8> {
         Some(_) if has_job_flags(&args, &overrides) => {
             bail!("a notebook that has started cannot be changed; give either a job's id or flags")
         }
-        Some(id) => client.job(id, &JobQuery::default()).await?.value,
+        Some(reference) => client.job(&reference.resolve(&client).await?, &JobQuery::default()).await?.value,
         None if overrides.is_array() => {
             bail!("a notebook cannot be an array; leave out --array and --matrix")
         }

@@ -12,7 +12,7 @@ use crate::{
     errors::{InputSource, print_warnings},
     login::connect,
     output::{self, or_dash},
-    submission::{local_import, set_bundle},
+    submission::{self, local_import, set_bundle},
     upload,
 };
 
@@ -23,6 +23,7 @@ const MIN_NOTABLE_AGE: Timespan = Timespan::from_secs(60);
 pub(super) async fn plan(args: PlanArgs) -> Result<()> {
     let mut request = args.job.request()?;
     let client = connect(&args.client).await?;
+    submission::resolve_jobs(&mut request, &client).await?;
     if let Some(directory) = args.job.upload_directory(&request) {
         set_bundle(&mut request, upload::bundle_id(&*upload::read(&client, &directory).await?));
     }

@@ -8,8 +8,8 @@ use tolvo_model::{JobSpec, Timespan, Timestamp};
 use crate::{
     args::JobArgs,
     errors::with_flag_names,
-    job_files,
-    login::connect,
+    job_files, job_usage,
+    login::connect_to_job,
     output::{self, comma_separated, local_time, or_dash},
 };
 
@@ -17,8 +17,8 @@ use crate::{
 type Row = (&'static str, Option<String>);
 
 pub(super) async fn show(args: JobArgs) -> Result<()> {
-    let client = connect(&args.client).await?;
-    let Document { value: job, json } = client.job(&args.job, &JobQuery::default()).await?;
+    let (client, id) = connect_to_job(&args).await?;
+    let Document { value: job, json } = client.job(&id, &JobQuery::default()).await?;
     if args.client.json {
         return Ok(output::json(&json)?);
     }
@@ -119,6 +119,7 @@ fn attempt_rows(job: &Job) -> Vec<Row> {
 
     vec![
         ("pool", job.place()),
+        ("node names", latest.and_then(|attempt| attempt.nodes.clone())),
         ("native job", native_job),
         ("attempt", latest.filter(|attempt| attempt.number > 1).map(|attempt| attempt.number.to_string())),
         (
@@ -127,6 +128,10 @@ fn attempt_rows(job: &Job) -> Vec<Row> {
         ),
         ("last checkpoint", last_checkpoint),
         ("allocated", job.allocated.as_ref().map(ToString::to_string)),
+        (
+            "used",
+            latest.and_then(|attempt| job_usage::describe(attempt.usage.as_ref()?, job.allocated.as_ref()?)),
+        ),
         ("created", Some(local_time(job.created_at))),
         ("started", job.started_at.map(local_time)),
         ("finished", job.finished_at.map(local_time)),

@@ -7,16 +7,16 @@ use tolvo_model::{Timespan, Timestamp};
 use crate::{
     args::TasksArgs,
     errors::with_flag_names,
-    login::connect,
+    login::connect_to_job,
     output::{self, MAX_NAME_CHARS, MAX_NOTE_CHARS, or_dash, truncate},
     requests::read_items,
 };
 
 pub(super) async fn list(TasksArgs { state, limit, cursor, target }: TasksArgs) -> Result<()> {
-    let client = connect(&target.client).await?;
+    let (client, id) = connect_to_job(&target).await?;
     let read_page = async |limit, cursor| {
         let query = TasksQuery { state: state.clone(), limit: Some(limit), cursor, ..TasksQuery::default() };
-        client.tasks(&target.job, &query).await
+        client.tasks(&id, &query).await
     };
     let page = read_items(limit, cursor, read_page).await?;
     if target.client.json {

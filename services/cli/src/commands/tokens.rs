@@ -12,8 +12,8 @@ use crate::{
 
 pub(super) async fn run(command: TokenCommand) -> Result<()> {
     match command {
-        TokenCommand::Create { name, role, expires_in, peer, client } => {
-            create(TokenRequest { name, role, expires_in, peer }, client).await
+        TokenCommand::Create { name, role, expires_in, peer, exec, client } => {
+            create(TokenRequest { name, role, expires_in, peer, exec }, client).await
         }
         TokenCommand::Ls { cursor, client } => list(cursor, client).await,
         TokenCommand::Revoke { name, client } => revoke(&name, client).await,
@@ -44,7 +44,11 @@ async fn list(cursor: Option<String>, args: ClientArgs) -> Result<()> {
         [
             token.name.to_string(),
             token.user.to_string(),
-            if token.peer { "peer".to_owned() } else { token.role.to_string() },
+            match (token.peer, token.exec) {
+                (true, _) => "peer".to_owned(),
+                (_, true) => format!("{}+exec", token.role),
+                _ => token.role.to_string(),
+            },
             local_time(token.expires_at),
             or_dash(token.last_used_at.map(local_time)),
         ]

@@ -7,7 +7,7 @@ use tolvo_model::{JobSpec, Timespan, WaitReason};
 use crate::{
     args::UpdateArgs,
     errors::print_warnings,
-    login::connect,
+    login::connect_to_job,
     output::{self, say},
 };
 
@@ -15,15 +15,14 @@ use crate::{
 const WITHDRAWAL_TIMEOUT: Timespan = Timespan::from_secs(10);
 
 pub(super) async fn update(UpdateArgs { scheduling, target }: UpdateArgs) -> Result<()> {
-    let id = &target.job;
     let overrides = scheduling.overrides()?;
     if overrides == JobSpec::default() {
-        bail!("say what to change, as in `tolvo update {id} --time 50m`");
+        bail!("say what to change, as in `tolvo update {} --time 50m`", target.job);
     }
     let JobSpec { resources, placement, priority, array, .. } = overrides;
     let update = JobUpdate { resources: Some(resources), placement: Some(placement), priority, array };
 
-    let client = connect(&target.client).await?;
+    let (client, ref id) = connect_to_job(&target).await?;
     let mut job = client.update(id, &update).await?;
     let requested_spec = job.value.spec.clone();
     if is_being_withdrawn(&job.value) {

@@ -1,26 +1,39 @@
 //! `tolvo usage`.
 
 use anyhow::Result;
-use tolvo_api::{Consumption, Storage, Usage, UsageQuery, UsageRow};
+use tolvo_api::{Consumption, Efficiency, Storage, Usage, UsageQuery, UsageRow};
 use tolvo_client::Document;
 use tolvo_model::ByteSize;
 
 use crate::{
     args::UsageArgs,
-    login::connect,
+    job_usage::percent,
+    login::{connect, resolve_user},
     output::{self, MAX_NAME_CHARS, or_dash, say, truncate},
     requests::MAX_PAGE_SIZE,
 };
 
 /// The columns that say what a row is about.
-const KEY_COLUMNS: [&str; 7] = ["DAY", "USER", "ON BEHALF OF", "CLUSTER", "HARDWARE", "JOB", "NAME"];
+const KEY_COLUMNS: [&str; 8] =
+    ["DAY", "USER", "ON BEHALF OF", "CLUSTER", "HARDWARE", "LABELS", "JOB", "NAME"];
 /// The columns that say how much was used.
-const AMOUNT_COLUMNS: [&str; 4] = ["CPU HOURS", "ACCELERATOR HOURS", "SLICE HOURS", "COST"];
+const AMOUNT_COLUMNS: [&str; 6] =
+    ["CPU HOURS", "ACCELERATOR HOURS", "SLICE HOURS", "COST", "CPUS BUSY", "ACCELERATORS BUSY"];
 
 pub(super) async fn usage(args: UsageArgs) -> Result<()> {
     let UsageArgs { from, to, by, user, cluster, csv, cursor, client: args } = args;
-    let query = UsageQuery { from, to, by, user, cluster, format: None, limit: Some(MAX_PAGE_SIZE), cursor };
     let client = connect(&args).await?;
+    let query = UsageQuery {
+        from,
+        to,
+        by: by.iter().map(|group| group.key).collect(),
+        label_key: by.into_iter().filter_map(|group| group.label_key).collect(),
+        user: resolve_user(client.gateway(), user).await?,
+        cluster,
+        format: None,
+        limit: Some(MAX_PAGE_SIZE),
+        cursor,
+    };
     if csv {
         return Ok(output::write(&client.usage_as_csv(query).await?)?);
     }
@@ -64,12 +77,14 @@ fn print_table(usage: Usage) -> Result<()> {
 }
 
 fn cells(row: UsageRow) -> Vec<Option<String>> {
+    let labels = row.label_list().map(|list| or_dash(Some(list).filter(|list| !list.is_empty())));
     let keys = [
         row.day.map(|day| day.to_string()),
         row.user.map(|user| user.to_string()),
         row.on_behalf_of.map(|person| person.to_string()),
         row.cluster.map(|cluster| cluster.to_string()),
         row.hardware,
+        labels,
         row.job_id.map(|id| id.to_string()),
         row.job_name.map(|name| truncate(&name, MAX_NAME_CHARS)),
     ];
@@ -82,5 +97,11 @@ fn amount_cells(used: Consumption) -> [Option<String>; AMOUNT_COLUMNS.len()] {
         Some(format!("{:.3}", used.accelerator_hours)),
         Some(format!("{:.3}", used.slice_hours)),
         used.cost.map(|cost| format!("{cost:.2}")),
+        used.cpu_efficiency.and_then(busy_share),
+        used.accelerator_efficiency.and_then(busy_share),
     ]
+}
+
+fn busy_share(efficiency: Efficiency) -> Option<String> {
+    (efficiency.measured_hours > 0.0).then(|| percent(efficiency.busy_hours / efficiency.measured_hours))
 }

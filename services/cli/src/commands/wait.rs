@@ -5,6 +5,7 @@ use tolvo_api::JobQuery;
 
 use crate::{
     args::WaitArgs,
+    job_reference::resolve_all,
     login::connect,
     signals::Interrupts,
     watch::{JobWatcher, WatchOutput},
@@ -14,7 +15,7 @@ use crate::{
 pub(super) async fn wait(args: WaitArgs) -> Result<u8> {
     let client = connect(&args.client).await?;
     let mut jobs = Vec::new();
-    for id in &args.jobs {
+    for id in &resolve_all(&args.jobs, &client).await? {
         jobs.push(client.job(id, &JobQuery::default()).await?.value);
     }
 

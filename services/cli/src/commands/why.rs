@@ -4,10 +4,11 @@ use anyhow::Result;
 use tolvo_api::Diagnosis;
 use tolvo_model::{Actor, Finding, Remedy, State};
 
-use crate::{args::JobArgs, errors::with_flag_names, login::connect, output};
+use crate::{args::JobArgs, errors::with_flag_names, login::connect_to_job, output};
 
 pub(super) async fn why(args: JobArgs) -> Result<()> {
-    let diagnosis = connect(&args.client).await?.diagnosis(&args.job).await?;
+    let (client, id) = connect_to_job(&args).await?;
+    let diagnosis = client.diagnosis(&id).await?;
     if args.client.json {
         return Ok(output::json(&diagnosis.json)?);
     }
@@ -17,8 +18,11 @@ pub(super) async fn why(args: JobArgs) -> Result<()> {
     let no_findings = if findings.is_empty() { " There is nothing to explain." } else { "" };
     output::line(format_args!("Job {job_id} {verb} {state}.{no_findings}"))?;
 
-    for Finding { code, message, remedies } in findings {
+    for Finding { code, message, log, remedies } in findings {
         output::text(format_args!("\n{code}: {}", with_flag_names(&message)))?;
+        for line in log.into_iter().flat_map(|log| log.lines) {
+            output::text(format_args!("  | {line}"))?;
+        }
         for Remedy { by, message, command } in remedies {
             let actor = if by == Actor::User { "You" } else { "An administrator" };
             output::text(format_args!("  {actor}: {}", with_flag_names(&message)))?;

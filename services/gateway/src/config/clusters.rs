@@ -16,11 +16,12 @@ use utoipa::ToSchema;
 use super::{backends::BackendSettings, reader::Reader, site_options};
 
 /// The fields of [`CommonSection`].
-const COMMON_KEYS: [&str; 15] = [
+const COMMON_KEYS: [&str; 16] = [
     "kind",
     "weight",
     "hold_limit",
     "array_window",
+    "exec",
     "rates",
     "description",
     "labels",
@@ -84,6 +85,8 @@ pub(super) struct CommonSection {
     hold_limit: Option<Timespan>,
     #[schema(value_type = Option<u32>, minimum = 1)]
     array_window: Option<NonZeroU32>,
+    /// Whether owners may run further commands and shells inside their jobs. They may by default.
+    exec: Option<bool>,
     rates: Option<Rates>,
 }
 
@@ -132,6 +135,7 @@ pub(super) fn read(
         weight: common.weight.unwrap_or(defaults.weight),
         hold_limit: common.hold_limit.unwrap_or(defaults.hold_limit),
         array_window: common.array_window.unwrap_or(defaults.array_window),
+        allows_exec: common.exec.unwrap_or(true),
         rates: common.rates.map(|rates| read_rates(&format!("{path}.rates"), rates, reader)),
     };
     Some((policy, cluster))

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tolvo_files::BucketSettings;
 use tolvo_model::{
-    ClusterKind, ClusterName, Profile, ProfileName, ProjectName, Role, UserId,
+    ClusterKind, ClusterName, Profile, ProfileName, ProjectName, Role, Timespan, UserId,
     identity::RunAs,
     policy::{IdentityMapping, PipelineRule, Project, Quota},
 };
@@ -32,6 +32,8 @@ pub(super) struct ProjectSection {
     default_cluster: Option<ClusterName>,
     #[schema(value_type = Option<u32>, minimum = 1)]
     share: Option<NonZeroU32>,
+    /// Ends the jobs and notebooks that use neither a CPU nor an accelerator for this long. By default none is ended.
+    idle_timeout: Option<Timespan>,
     #[serde(default)]
     pipelines: Vec<PipelineRule>,
     #[schema(value_type = Option<Quota>)]
@@ -74,6 +76,10 @@ impl ProjectSection {
             reader.report(format!("{path}.default_cluster"), message);
         }
 
+        if self.idle_timeout == Some(Timespan::ZERO) {
+            reader.report(format!("{path}.idle_timeout"), "must be above zero; to end no job, leave it out");
+        }
+
         let mut quota = self.quota.unwrap_or_default();
         let user_quota = quota.as_object_mut().and_then(|keys| keys.remove("per_user")).unwrap_or_default();
         let quota = read_quota(&quota, &format!("{path}.quota"), &["per_user"], reader);
@@ -107,6 +113,7 @@ impl ProjectSection {
             members: self.members,
             default_cluster: self.default_cluster,
             share: self.share,
+            idle_timeout: self.idle_timeout,
             pipelines: self.pipelines,
             quota,
             user_quota,

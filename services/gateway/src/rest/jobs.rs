@@ -3,7 +3,7 @@
 use actix_web::{HttpResponse, HttpResponseBuilder, get, http::header, patch, post, web::Json};
 use tolvo_api::{
     CancelQuery, Diagnosis, ImportRequest, Job, JobPage, JobQuery, JobUpdate, JobsQuery, NativeJob,
-    NativeJobQuery, RerunRequest, TaskPage, TasksQuery, Workflow,
+    NativeJobQuery, RerunRequest, Samples, SamplesQuery, TaskPage, TasksQuery, Workflow,
 };
 use tolvo_model::JobSpec;
 use tolvo_operations::{Permission, Submitted};
@@ -195,6 +195,20 @@ pub(super) async fn update_job(member: Member, body: RequestBody) -> Result<Json
 #[get("/v1/projects/{project}/jobs/{id}/diagnosis")]
 pub(super) async fn get_diagnosis(member: Member) -> Result<Json<Diagnosis>, ApiError> {
     Ok(Json(member.scope.diagnosis(member.job_id()).await?))
+}
+
+/// Read what a running job uses
+///
+/// The samples are read from the job's cluster. Only the job's owner may read them, and everybody in the project can read the summary in `attempts[].usage`.
+#[utoipa::path(
+    tag = "jobs",
+    params(("project" = String, Path), ("id" = String, Path), SamplesQuery),
+    responses((status = 200, description = "The latest samples of each node.", body = Samples)),
+)]
+#[get("/v1/projects/{project}/jobs/{id}/samples")]
+pub(super) async fn get_samples(member: Member) -> Result<Json<Samples>, ApiError> {
+    member.count_as_stream()?;
+    Ok(Json(member.scope.samples(member.job_id(), member.query()?).await?))
 }
 
 /// Read a job as it was sent to its scheduler

@@ -163,7 +163,8 @@ fn specific_errors(operation_id: &str) -> &'static [ProblemCode] {
         "get_job" | "list_tasks" | "get_outputs" | "get_log" | "get_log_chunk" | "follow_events" => {
             &[TooManyStreams]
         }
-        "open_tunnel" => &[NotReady, AlreadyEnded, TooManyStreams, ClusterUnreachable],
+        "open_tunnel" | "get_samples" => &[NotReady, AlreadyEnded, TooManyStreams, ClusterUnreachable],
+        "exec" => &[NotReady, AlreadyEnded, TooManyStreams],
         "check_ready" => &[StoreUnavailable],
         _ => &[],
     }

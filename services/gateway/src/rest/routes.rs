@@ -4,8 +4,8 @@ use actix_web::{dev::HttpServiceFactory, web};
 use utoipa_actix_web::{OpenApiFactory, service_config::ServiceConfig};
 
 use super::{
-    audit, data, events, files, gateway, jobs, lending, logs, operator, outputs, plans, projects, secrets,
-    storage, tokens, tunnels, usage,
+    audit, data, events, exec, files, gateway, jobs, lending, logs, operator, outputs, plans, projects,
+    secrets, storage, tokens, tunnels, usage,
 };
 
 /// Receives the routes, either to serve them or to describe them in the OpenAPI document.
@@ -40,6 +40,7 @@ pub(super) fn register(registry: &mut impl Registry) {
         .add(jobs::cancel_job)
         .add(jobs::rerun_job)
         .add(jobs::get_diagnosis)
+        .add(jobs::get_samples)
         .add(jobs::get_native_job)
         .add(plans::plan_job)
         .add(plans::plan_workflow)
@@ -71,6 +72,7 @@ pub(super) fn register(registry: &mut impl Registry) {
         .add(storage::remove_outputs)
         .add(tunnels::get_port)
         .add(tunnels::open_tunnel)
+        .add(exec::exec)
         .add(secrets::set_secret)
         .add(secrets::list_secrets)
         .add(secrets::remove_secret)

@@ -18,11 +18,11 @@ use tolvo_operations::{Error, Tunnel};
 use crate::http::{ApiError, extract::Member};
 
 /// Pings show whether the client is still there, and keep proxies from closing an idle tunnel.
-const PING_INTERVAL: Duration = Duration::from_secs(20);
+pub(super) const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// The tunnel closes if the client sends nothing for this long, not even a pong. A suspended laptop sends no close frame.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long the gateway tries to send its close frame.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Read the access token of a job's port
 ///

@@ -264,3 +264,8 @@ scheduler_remove_files() {
 scheduler_list_software() {
     timeout "$1" bash -lc "$2"
 }
+
+# scheduler_enter_job ID NODE IS_TERMINAL COMMAND...
+scheduler_enter_job() {
+    exec "${@:4}"
+}

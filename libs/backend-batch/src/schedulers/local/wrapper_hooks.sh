@@ -4,6 +4,7 @@
 tolvo_scheduler_init() {
     tolvo_id=$TOLVO_NATIVE_ID
     tolvo_node_name=${HOSTNAME%%.*}
+    tolvo_node_names=$tolvo_node_name
     tolvo_default_rank=''
     tolvo_new_process_group=yes
     unset TOLVO_NATIVE_ID

@@ -104,3 +104,12 @@ scheduler_remove_files() { :; }
 scheduler_list_software() {
     timeout "$1" bash --norc -c "$2"
 }
+
+# scheduler_enter_job ID NODE IS_TERMINAL COMMAND...
+# PBS has no command that adds a process to a job from outside. Most sites let a job's owner log in to its nodes instead.
+scheduler_enter_job() {
+    local mode=-T
+    [[ $2 != "${HOSTNAME%%.*}" && $2 != localhost ]] || exec "${@:4}"
+    [[ -z $3 ]] || mode=-tt
+    exec ssh "$mode" -e none -o BatchMode=yes -o LogLevel=ERROR -o ConnectTimeout=20 -- "$2" "$(printf '%q ' "${@:4}")"
+}

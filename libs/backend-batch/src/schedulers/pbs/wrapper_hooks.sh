@@ -6,6 +6,14 @@ declare tolvo_dir tolvo_name tolvo_ranks tolvo_needs_terminal_environment
 tolvo_scheduler_init() {
     tolvo_id=$PBS_JOBID
     tolvo_node_name=${HOSTNAME%%.*}
+    # The node file has a line for each slot.
+    local node
+    tolvo_node_names=''
+    while read -r node; do
+        [[ $tolvo_node_names, == *",$node,"* ]] || tolvo_node_names+=,$node
+    done 2>/dev/null <"${PBS_NODEFILE:-/dev/null}"
+    tolvo_node_names=${tolvo_node_names#,}
+    : "${tolvo_node_names:=$tolvo_node_name}"
     tolvo_default_rank=''
     tolvo_new_process_group=yes
 }

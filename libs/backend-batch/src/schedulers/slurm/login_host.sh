@@ -93,3 +93,13 @@ scheduler_remove_files() { :; }
 scheduler_list_software() {
     timeout "$1" bash --norc -c 'srun --help 2>/dev/null | grep -qe --container-env= && echo tolvo pyxis;'"$2"
 }
+
+# scheduler_enter_job ID NODE IS_TERMINAL COMMAND...
+# The step overlaps the job's others, and gets all that the job has on the node.
+scheduler_enter_job() {
+    local mode=--unbuffered
+    [[ -z $3 ]] || mode=--pty
+    unset "${!SRUN_@}"
+    exec srun --jobid="$1" --nodelist="$2" --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --whole --mem=0 \
+        --cpu-bind=none --mpi=none --export=ALL --job-name=tolvo-exec --chdir=/ --quiet "$mode" "${@:4}"
+}

@@ -6,6 +6,7 @@ declare tolvo_dir tolvo_name tolvo_ranks
 tolvo_scheduler_init() {
     tolvo_id=$SLURM_JOB_ID
     tolvo_node_name=${SLURMD_NODENAME:-${HOSTNAME%%.*}}
+    tolvo_node_names=${SLURM_JOB_NODELIST:-$tolvo_node_name}
     tolvo_default_rank=$SLURM_PROCID
     # Slurm may track a job's processes by their group, so the command must stay in the wrapper's.
     tolvo_new_process_group=''

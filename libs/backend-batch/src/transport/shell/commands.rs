@@ -79,6 +79,17 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
         Operation::Fail { attempt, log } => argv(["fail_attempt", attempt.as_str(), log]),
         Operation::Cache(arguments) => for_cache(arguments),
         Operation::FindPort { attempt, port } => argv(["find_port", attempt.as_str(), &port.variable()]),
+        Operation::PrepareExec { attempt, node, token, request } => {
+            let terminal = request.terminal.as_ref().map_or("", |terminal| &terminal.name);
+            let port = request.port.map(|port| port.to_string()).unwrap_or_default();
+            followed_by(
+                argv(["prepare_exec", attempt.as_str(), &node.to_string(), token, terminal, &port]),
+                request.words(),
+            )
+        }
+        Operation::ReadSamples { attempts, count } => {
+            followed_by(argv(["read_samples", &count.to_string()]), attempts)
+        }
         Operation::CheckWorkDirectory(attempt) => argv(["check_work_directory", attempt.as_str()]),
         Operation::Clean { attempt, submissions } => {
             argv(["clean_attempt", attempt.as_str(), &submissions.to_string()])
@@ -102,6 +113,7 @@ pub(super) fn environment_for(operation: &Operation) -> Environment {
         | Operation::CreateAttemptDirectories { .. }
         | Operation::Cancel(_)
         | Operation::Withdraw(_)
+        | Operation::PrepareExec { .. }
         | Operation::Clean { .. }
         | Operation::RemoveWorkDirectory(_) => Environment::Login,
         Operation::CurrentTime
@@ -110,6 +122,7 @@ pub(super) fn environment_for(operation: &Operation) -> Environment {
         | Operation::Fail { .. }
         | Operation::Cache(_)
         | Operation::FindPort { .. }
+        | Operation::ReadSamples { .. }
         | Operation::CheckWorkDirectory(_) => Environment::Plain,
     }
 }

@@ -10,6 +10,8 @@
 #   scheduler_prepare_cancels           sets variables that spare each of the call's cancels a query of its own
 #   scheduler_cancel NAME [ID]          cancels every native job of the attempt
 #   scheduler_remove_files NAME         removes the files that the scheduler's own functions made for the attempt
+#   scheduler_enter_job ID NODE IS_TERMINAL COMMAND...
+#                                       replaces the shell with COMMAND, which runs inside the job on that node
 #   scheduler_list_software SECONDS SCRIPT
 #                                       runs software.sh in a shell that finds what a job would, for at most SECONDS
 #   scheduler_notice_pattern            an extended regular expression for lines that say why it ended a job
@@ -26,6 +28,9 @@
 #   manifest            the digests of those files when they were put in place
 #   bundle              the upload's archive, only in an attempt that has no cache entries
 #   ports               the host and ports on which the job listens
+#   enter.N             the environment of the running command on node N, for further commands
+#   samples.N           what the job has used on node N; see sample.sh
+#   exec.TOKEN          the script that starts one such command
 #   unready             the reason why the command could not be started
 #   claim               a symlink to the id of the only native job that may run the command, or to `stopped`
 #   status              the wrapper's record of starts, signals and exits
@@ -192,6 +197,20 @@ read_attempt_files() {
     fi
 }
 
+# read_samples COUNT NAME...
+# Prints `NAME RANK LINE` for the last COUNT samples of each node.
+read_samples() {
+    local name file line lines
+    enter_root || return
+    for name in "${@:2}"; do
+        for file in "$name"/samples.*[0-9]; do
+            [[ -f $file && ! -L $file ]] || continue
+            mapfile -t -n 1000 lines <"$file" || continue
+            for line in "${lines[@]:(${#lines[@]} > $1 ? ${#lines[@]} - $1 : 0)}"; do echo "$name ${file##*.} ${line:0:1000}"; done
+        done
+    done
+}
+
 # block_start NAME
 # Takes the claim unless a job already has it, so that no further copy can start. Fails if nobody then holds the claim.
 block_start() {
@@ -250,16 +269,16 @@ in_cache() {
 }
 
 # find_port NAME VARIABLE
-# Prints the host and the number of the port, but only if something listens there.
+# Prints the port's line in the file `ports` without its variable, but only if something listens at that address.
 find_port() {
-    local variable host port
+    local variable host port relayed
     enter_root || return
     [[ -f $1/ports ]] || return 0
 
-    while read -r variable host port; do
+    while read -r variable host port relayed; do
         # shellcheck disable=SC2016 # The inner shell expands the parameters.
         if [[ $variable == "$2" ]] && timeout 5 bash -c ': <"/dev/tcp/$0/$1"' "$host" "$port"; then
-            echo "$host $port"
+            echo "$host $port $relayed"
         fi
     done <"$1/ports"
 }

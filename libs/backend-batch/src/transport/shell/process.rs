@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tolvo_backend::{ClusterError, Connection, SshMetrics, async_trait};
+use tolvo_backend::{ClusterError, Connection, Process, SshMetrics, async_trait};
 use tolvo_files::ByteStream;
-use tolvo_model::{cluster::UnresponsiveAccounts, names::HostName};
+use tolvo_model::{cluster::UnresponsiveAccounts, exec::Terminal, names::HostName};
 
 use crate::transport::interface::Account;
 
@@ -35,6 +35,14 @@ pub(crate) trait Shell: Send + Sync + 'static {
 
     /// Records that such a request has taken longer than [`CALL_TIMEOUT`], and returns the error for it.
     async fn record_timeout(&self, account: Account<'_>) -> ClusterError;
+
+    /// Runs a bash script that is in a file, for a user who is at the other end.
+    async fn start_script(
+        &self,
+        account: Account<'_>,
+        path: &str,
+        terminal: Option<&Terminal>,
+    ) -> Result<Process, ClusterError>;
 
     /// Opens a TCP connection from the machine on which the shell runs.
     async fn connect(

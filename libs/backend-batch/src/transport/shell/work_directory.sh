@@ -80,7 +80,7 @@ remove_unchanged_files() {
 remove_own_files() {
     rm -rf -- "$1"/{unpacking,unpacking.*} "$1".* || return
     rm -f -- "$1"/{job,script,secrets,bundle,manifest,manifest.new,ports,unready,messages,scheduler.log,status,log} \
-        "$1"/{status,log,failed}.[0-9]* "$1"/log@* "$1"/log.behind || return
+        "$1"/{status,log,failed,enter,samples}.[0-9]* "$1"/exec.* "$1"/log@* "$1"/log.behind || return
     scheduler_remove_files "$1"
 }
 

@@ -43,7 +43,7 @@ pub(super) struct Channel {
     number: u32,
     /// The number of bytes that the server is ready to receive.
     pub(super) window: usize,
-    pub(super) max_data_size: usize,
+    max_data_size: usize,
     _master: Arc<ControlMaster>,
 }
 
@@ -87,6 +87,16 @@ impl ControlMaster {
 impl Channel {
     pub(super) async fn send(&mut self, message: ClientMessage<'_>) -> io::Result<()> {
         self.socket.send(message.encode(self.number)).await
+    }
+
+    /// Sends as much of `data` as the server's window allows, and leaves the rest there.
+    pub(super) async fn send_data(&mut self, data: &mut Bytes) -> io::Result<()> {
+        while !data.is_empty() && self.window > 0 {
+            let part = data.split_to(data.len().min(self.window).min(self.max_data_size));
+            self.window -= part.len();
+            self.send(ClientMessage::Data(&part)).await?;
+        }
+        Ok(())
     }
 
     /// No message is lost if the future is dropped.

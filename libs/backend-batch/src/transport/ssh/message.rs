@@ -6,6 +6,7 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tolvo_model::exec::{Terminal, TerminalSize};
 
 const CHANNEL_OPEN: u8 = 90;
 const CHANNEL_OPEN_CONFIRMATION: u8 = 91;
@@ -20,6 +21,7 @@ const CHANNEL_FAILURE: u8 = 100;
 
 const WANTS_NO_REPLY: u8 = 0;
 const WANTS_REPLY: u8 = 1;
+const NO_TERMINAL_MODES: &[u8] = &[0];
 
 /// The number of bytes that the server may send ahead of the reader.
 const WINDOW_SIZE: u32 = 2 << 20;
@@ -35,6 +37,8 @@ pub(super) enum Signal {
 
 /// A message to the server about a channel that is open.
 pub(super) enum ClientMessage<'a> {
+    RequestTerminal(&'a Terminal),
+    Resize(TerminalSize),
     Exec(&'a str),
     Data(&'a [u8]),
     Eof,
@@ -83,7 +87,7 @@ impl ClientMessage<'_> {
     /// `channel` is the server's number for the channel.
     pub(super) fn encode(&self, channel: u32) -> Bytes {
         let number = match self {
-            Self::Exec(_) | Self::Signal(_) => CHANNEL_REQUEST,
+            Self::RequestTerminal(_) | Self::Resize(_) | Self::Exec(_) | Self::Signal(_) => CHANNEL_REQUEST,
             Self::Data(_) => CHANNEL_DATA,
             Self::Eof => CHANNEL_EOF,
             Self::WindowAdjust(_) => CHANNEL_WINDOW_ADJUST,
@@ -94,6 +98,18 @@ impl ClientMessage<'_> {
         frame.put_u32(channel);
 
         match self {
+            Self::RequestTerminal(terminal) => {
+                put_string(&mut frame, b"pty-req");
+                frame.put_u8(WANTS_REPLY);
+                put_string(&mut frame, terminal.name.as_bytes());
+                put_size(&mut frame, terminal.size);
+                put_string(&mut frame, NO_TERMINAL_MODES);
+            }
+            Self::Resize(size) => {
+                put_string(&mut frame, b"window-change");
+                frame.put_u8(WANTS_NO_REPLY);
+                put_size(&mut frame, *size);
+            }
             Self::Exec(command) => {
                 put_string(&mut frame, b"exec");
                 frame.put_u8(WANTS_REPLY);
@@ -109,6 +125,13 @@ impl ClientMessage<'_> {
             Self::Eof | Self::RequestFailure | Self::Close => {}
         }
         frame.freeze()
+    }
+}
+
+/// The size in characters is followed by that in pixels, which is not known.
+fn put_size(frame: &mut BytesMut, size: TerminalSize) {
+    for number in [size.columns, size.rows, 0, 0] {
+        frame.put_u32(number.into());
     }
 }
 

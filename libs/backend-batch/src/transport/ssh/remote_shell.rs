@@ -57,7 +57,7 @@ impl RemoteShell {
     /// Returns the next part of the standard output, or `None` at its end. Input is sent only during this call.
     pub(super) async fn read(&mut self) -> io::Result<Option<Bytes>> {
         while !self.is_closed {
-            self.send_input().await?;
+            self.channel.send_data(&mut self.unsent_input).await?;
             let needs_input = self.unsent_input.is_empty() && !self.input.is_done();
             tokio::select! {
                 message = self.channel.receive() => {
@@ -101,17 +101,6 @@ impl RemoteShell {
             return Ok(());
         }
         self.channel.send(ClientMessage::Signal(self.stop_signal)).await
-    }
-
-    /// Sends as much of `unsent_input` as the server's window allows.
-    async fn send_input(&mut self) -> io::Result<()> {
-        while !self.unsent_input.is_empty() && self.channel.window > 0 {
-            let size = self.unsent_input.len().min(self.channel.window).min(self.channel.max_data_size);
-            let data = self.unsent_input.split_to(size);
-            self.channel.window -= size;
-            self.channel.send(ClientMessage::Data(&data)).await?;
-        }
-        Ok(())
     }
 
     /// Acts on a message, and returns the standard output in it, if there is any.
