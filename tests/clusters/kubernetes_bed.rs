@@ -1,9 +1,8 @@
 //! A gateway with credentials for one new namespace of the Kubernetes test bed.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
-use tokio::process::Command;
 use tolvo_tests::{Api, Site, conformance::Target, eventually, ok_if};
 pub use tolvo_tests::{IMAGE, new_namespace};
 
@@ -34,12 +33,25 @@ pub struct Kubernetes {
     pub namespace: String,
 }
 
+/// A pod whose files nobody has collected would keep its share of the node's two CPUs for a day.
+impl Drop for Kubernetes {
+    fn drop(&mut self) {
+        let _ =
+            kubectl_command(&self.namespace, "delete jobs,pods --all --wait=false --grace-period=1").output();
+    }
+}
+
 /// Runs `kubectl` as the cluster's administrator. `arguments` is split at spaces.
 pub async fn kubectl(namespace: &str, arguments: &str, input: &str) -> String {
+    output_of(&mut kubectl_command(namespace, arguments).into(), input).await
+}
+
+fn kubectl_command(namespace: &str, arguments: &str) -> Command {
     let mut command = Command::new(bed("kubernetes").join("tools/bin/kubectl"));
     command.env("KUBECONFIG", bed("kubernetes").join("admin.kubeconfig"));
     command.env("KUBECACHEDIR", bed("kubernetes").join("state/kubectl-cache"));
-    output_of(command.args(["--namespace", namespace]).args(arguments.split(' ')), input).await
+    command.args(["--namespace", namespace]).args(arguments.split(' '));
+    command
 }
 
 impl Kubernetes {

@@ -90,7 +90,7 @@ async fn a_notebook_on_a_mig_slice_runs_a_cell_through_port_forwarding_and_can_b
 #[tokio::test]
 async fn a_notebook_in_a_pod_runs_a_cell() {
     let Lab { site, tolvo, _bed_guard, .. } = Lab::new().await;
-    site.edit("kind = 'kubernetes',", "kind = 'kubernetes', allow = ['host_path:/'],");
+    site.edit("kind = 'kubernetes',", "kind = 'kubernetes', allow = ['host_path:/*'],");
     let _gateway = site.start().await;
     let api = site.api("ada");
 

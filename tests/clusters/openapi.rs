@@ -57,7 +57,7 @@ async fn examples_and_real_files_match_their_schemas() {
 }
 
 /// The cluster is drained, so that none of the fuzzer's commands runs. The fuzzer skips the route that
-/// resumes the cluster, and the event stream, which never ends.
+/// resumes the cluster, the event stream, which never ends, and the route that takes only gzip, which it cannot write.
 #[tokio::test]
 async fn schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_schema() {
     let site = Site::new(CLUSTER, "here = {}");
@@ -81,7 +81,7 @@ async fn schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_schema(
                    --checks not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance
            }}
            fuzz {peer_token} --include-path-regex /lending
-           fuzz "$TOLVO_TOKEN" --exclude-path-regex '/(lending.*|resume|events)$'"#
+           fuzz "$TOLVO_TOKEN" --exclude-path-regex '/(lending.*|resume|events|blobs)$'"#
     );
     run_script_as(&site, "opal", &script).await;
 }

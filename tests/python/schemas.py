@@ -26,7 +26,7 @@ def check_operation(operation, components):
     successes = [response for status, response in responses.items() if status[0] == "2"]
     for body in [operation.get("requestBody", {}), *successes]:
         for content_type, content in body.get("content", {}).items():
-            if content_type != "application/gzip":
+            if not content["schema"].get("$ref", "").endswith(("/Archive", "/Binary")):
                 assert "example" in content, (name, content_type)
                 schema = {**content["schema"], "components": components}
                 Draft202012Validator(schema).validate(content["example"])

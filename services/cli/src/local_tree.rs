@@ -1,6 +1,10 @@
 //! Reads a directory on this machine as a tree, and sends the parts of it that the gateway lacks.
 
-use std::{env, io, path::PathBuf, sync::Arc};
+use std::{
+    env, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -16,7 +20,10 @@ const MAX_CONCURRENT_READS: usize = 2;
 /// Computes the digests of the files that have changed since the directory was last read.
 pub(crate) fn read(scan: Scan) -> Result<Arc<LocalTree>> {
     let name = digest_of(scan.root().as_os_str().as_encoded_bytes());
-    let cache_file = cache_directory().map(|directory| directory.join("digests").join(name.as_str()));
+    // Saving a cache inside the directory would change a file between its reading and its sending.
+    let cache_file = cache_directory()
+        .map(|directory| directory.join("digests").join(name.as_str()))
+        .filter(|file| !is_inside(file, scan.root()));
     let mut cache = cache_file.as_deref().map(DigestCache::load).unwrap_or_default();
 
     let bar = progress::transfer_bar("reading")?;
@@ -27,6 +34,11 @@ pub(crate) fn read(scan: Scan) -> Result<Arc<LocalTree>> {
         cache.save(&file);
     }
     Ok(Arc::new(tree))
+}
+
+/// `directory` must be canonical, and `path` need not exist.
+fn is_inside(path: &Path, directory: &Path) -> bool {
+    path.ancestors().find_map(|path| path.canonicalize().ok()).is_some_and(|path| path.starts_with(directory))
 }
 
 fn cache_directory() -> Option<PathBuf> {

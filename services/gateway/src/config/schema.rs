@@ -14,14 +14,18 @@ use super::{clusters::CommonSection, sections::Sections};
 /// The JSON Schema of a job file, which holds one job or a workflow.
 pub fn job_schema() -> Value {
     let mut definitions = Definitions::default();
-    let job = definitions.job_spec();
-    definitions.0.insert("JobSpec".to_owned(), job);
+    let mut job = definitions.job_spec();
+    definitions.0.insert("JobSpec".to_owned(), job.clone());
+
+    let upload = json!({"type": "string", "description": "The directory to upload, relative to this file."});
+    job["properties"]["upload"] = upload.clone();
+    deny_unknown_keys(&mut job);
 
     let workflow = json!({
-        "properties": {"jobs": {"type": "array", "items": reference("JobSpec")}},
+        "properties": {"jobs": {"type": "array", "items": reference("JobSpec")}, "upload": upload},
         "additionalProperties": false,
     });
-    let root = json!({"if": {"required": ["jobs"]}, "then": workflow, "else": reference("JobSpec")});
+    let root = json!({"if": {"required": ["jobs"]}, "then": workflow, "else": job});
     definitions.into_document(root, "A Tolvo job file")
 }
 
@@ -85,8 +89,10 @@ impl Definitions {
         }
         properties["matrix"]["additionalProperties"]["items"] = scalar;
 
-        // A dependency and an accelerator may each be written as a string.
+        // A dependency, an input and an accelerator may each be written as a string.
         properties["after"]["items"] = json!({"anyOf": [{"type": "string"}, reference("Dependency")]});
+        let short_input = json!({"type": "string", "pattern": "=", "examples": ["data:mnist=data"]});
+        properties["inputs"]["items"] = json!({"anyOf": [short_input, reference("Input")]});
         let short_accelerator =
             json!({"type": "string", "examples": ["gpu", "a100:2", "1g.10gb", "gaudi:8", "fpga:arria10"]});
         self.0["Resources"]["properties"]["accelerator"] =
