@@ -13,7 +13,7 @@ use russh::{
 };
 use tokio::sync::mpsc::Sender;
 use tolvo_client::ExecConnection;
-use tolvo_model::exec::{ExecInput, ExecRequest, Terminal, TerminalSize};
+use tolvo_model::exec::{ExecInput, ExecRequest, MAX_EXEC_CHUNK, Terminal, TerminalSize};
 
 use crate::{
     errors,
@@ -189,7 +189,13 @@ async fn carry(channel: Channel<Msg>, connection: Result<ExecConnection>, is_ses
 async fn copy_to_job(mut reader: ChannelReadHalf, input: Sender<ExecInput>) {
     loop {
         let message = match reader.wait().await {
-            Some(ChannelMsg::Data { data }) if !data.is_empty() => ExecInput::Stdin(data.to_vec()),
+            Some(ChannelMsg::Data { data }) => {
+                // A packet of `ssh` can be larger than any message that the gateway takes.
+                for chunk in data.chunks(MAX_EXEC_CHUNK) {
+                    let _ = input.send(ExecInput::Stdin(chunk.to_vec())).await;
+                }
+                continue;
+            }
             Some(ChannelMsg::Eof) => ExecInput::EndOfStdin,
             Some(ChannelMsg::WindowChange { col_width, row_height, .. }) => {
                 ExecInput::Resize(size(col_width, row_height))
