@@ -93,9 +93,9 @@ async fn an_array_spreads_over_both_clusters_and_runs_each_index_once_across_a_g
     let status_files = slurm_bed::attempt_directories(&id)
         .into_iter()
         .filter_map(|directory| fs::read_to_string(directory.join("status")).ok());
-    let pods = kubectl(&namespace, "get pods --field-selector status.phase=Succeeded -o name", "").await;
+    let pods = kubectl(&namespace, "get pods -o jsonpath={..state.terminated.reason}", "").await;
     let slurm_starts = status_files.map(|status| status.matches("start").count()).sum::<usize>();
-    assert_eq!(slurm_starts + pods.lines().count(), 200);
+    assert_eq!(slurm_starts + pods.matches("Completed").count(), 200);
 }
 
 #[tokio::test]
