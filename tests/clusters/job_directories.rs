@@ -114,9 +114,12 @@ async fn an_attempt_that_runs_directly_in_a_shared_job_dir_is_followed_to_its_en
     assert_eq!(api.full_log_text(&id).await, "before\nuploaded\n");
     api.wait_for_state(&id, "succeeded").await;
 
-    let find_attempt = format!("find {} -name 'tolvo-{id}-*' -printf '%y\\n' | sort", job_dir.display());
-    // The file keeps the job's upload in the cache.
-    assert_eq!(admin(&find_attempt).await, "d\nf\nl");
+    // The first gateway has also made a cache there, which version 0.1 never did.
+    let find_attempt = format!(
+        "find {} -name cache -prune -o -name 'tolvo-{id}-*' -printf '%y\\n' | sort",
+        job_dir.display()
+    );
+    assert_eq!(admin(&find_attempt).await, "d\nl");
     run_cleanup(&faults).await;
     assert_eq!(admin(&find_attempt).await, "");
 }
