@@ -52,7 +52,7 @@ tolvo_sum_processes='
 
 # tolvo_sample_until_end_of_input FILE
 # Samples often at first, so that a short job has samples too, and then every 10 seconds. It samples less often where
-# that would take over 0.8% of a CPU, as on a node with very many processes.
+# that would take over 0.6% of a CPU, as on a node with very many processes.
 tolvo_sample_until_end_of_input() {
     local interval=1 is_last='' started=$SECONDS known=0 sampler=$BASHPID count=0 cpu memory peak own_cpu age
     # shellcheck disable=SC2034 # sample.sh reads these variables.
@@ -76,6 +76,6 @@ tolvo_sample_until_end_of_input() {
         tolvo_add_sample "$1" "$age" "$tolvo_node_name" "$cpu" "$memory" "$peak"
 
         interval=$((age >= 200 ? 10 : age >= 40 ? age / 20 : 2))
-        ((++count, interval * 4 * count >= own_cpu * 5)) || interval=$((own_cpu * 5 / (4 * count) + 1))
+        ((++count, interval * 3 * count >= own_cpu * 5)) || interval=$((own_cpu * 5 / (3 * count) + 1))
     done
 }
