@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 const MEMORY_BYTES: u64 = 200 << 20;
 const CPU_SECONDS: f64 = 3.0;
 
-/// Returns a command that fills the memory, uses the CPU time in a child that it waits for, and then rests.
+/// Returns a command that fills the memory, uses the CPU time, partly in a child that it waits for, and then rests.
+/// The time includes that of filling the memory, which varies with the machine's load.
 pub fn command() -> Value {
     let script = format!(
         "my $memory; vec($memory, {MEMORY_BYTES} - 1, 8) = 1;
-         system 'perl', '-e', 'until ((times)[0] + (times)[1] >= {CPU_SECONDS}) {{ for (1 .. 100000) {{}} }}';
+         system 'perl', '-e', 'until ((times)[0] + (times)[1] >= 1.5) {{ for (1 .. 100000) {{}} }}';
+         until ((times)[0] + (times)[1] + (times)[2] + (times)[3] >= {CPU_SECONDS}) {{ for (1 .. 100000) {{}} }}
          sleep 15"
     );
     json!(["perl", "-e", script])
