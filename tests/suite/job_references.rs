@@ -95,8 +95,9 @@ async fn shells_complete_jobs_clusters_pools_and_accelerators() {
     let site = site();
     let _gateway = site.start().await;
     let ada = site.api("ada");
-    let id = ada.submit(&merged(&shell("true"), &json!({"name": "warmup"}))).await;
-    ada.submit(&merged(&shell("true"), &json!({"name": "w$(reboot)"}))).await;
+    // No id has the letter `u`, so only these names can begin with it.
+    let id = ada.submit(&merged(&shell("true"), &json!({"name": "unpack"}))).await;
+    ada.submit(&merged(&shell("true"), &json!({"name": "u$(reboot)"}))).await;
     fs::create_dir(site.directory().join("bin")).unwrap();
     symlink(env!("CARGO_BIN_EXE_tolvo-under-test"), site.directory().join("bin/tolvo")).unwrap();
     let path = format!("{}/bin:{}", site.directory().display(), std::env::var("PATH").unwrap());
@@ -110,7 +111,7 @@ async fn shells_complete_jobs_clusters_pools_and_accelerators() {
     for (name, script) in [("bash", bash), ("zsh", zsh), ("fish", fish)] {
         let shell = Program::new(name, &site).logged_in(&site, "ada").with_env("PATH", &path);
         for (line, expected) in [
-            ("tolvo logs w", "warmup"),
+            ("tolvo logs u", "unpack"),
             (&format!("tolvo shell {}", &id[..15]), &id),
             ("tolvo run --cluster h", "here"),
             ("tolvo run --pool b", "board"),
