@@ -31,7 +31,6 @@ pub(crate) fn terms(request: &AccessRequest, pool: &Pool, target: &TargetPool) -
 /// Whether the pool takes only those of the user's jobs that name it.
 ///
 /// Unless the configuration decides, that is so if jobs there can be preempted and the user has a pool where they cannot.
-/// The default queue is an exception, because the site itself sends jobs there that name no queue.
 pub(crate) fn is_opt_in(request: &AccessRequest, target: &TargetPool) -> bool {
     let TargetPool { inventory, grant, pool, .. } = target;
     let is_preemptible =
@@ -43,9 +42,7 @@ pub(crate) fn is_opt_in(request: &AccessRequest, target: &TargetPool) -> bool {
             && !is_preemptible(other)
             && terms(&any_job, other, target).permission == Permission::Granted
     };
-    pool.opt_in.unwrap_or_else(|| {
-        !pool.is_default && is_preemptible(pool) && inventory.pools.iter().any(is_alternative)
-    })
+    pool.opt_in.unwrap_or_else(|| is_preemptible(pool) && inventory.pools.iter().any(is_alternative))
 }
 
 /// Rejects a job that does not name an opt-in pool.

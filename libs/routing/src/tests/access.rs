@@ -202,10 +202,10 @@ fn a_preemptible_partition_is_opt_in_if_the_user_has_another() {
     assert_eq!(world.chosen_pool(naming("low")), "hpc/low");
 
     let low = world.pools("hpc")[0].clone();
-    for exception in [Pool { opt_in: Some(false), ..low.clone() }, Pool { is_default: true, ..low }] {
-        world.pools("hpc")[0] = exception;
-        assert_eq!(world.chosen_pool(json!({})), "hpc/low");
-    }
+    world.pools("hpc")[0] = Pool { is_default: true, ..low.clone() };
+    assert_eq!(world.chosen_pool(json!({})), "hpc/open");
+    world.pools("hpc")[0] = Pool { opt_in: Some(false), ..low };
+    assert_eq!(world.chosen_pool(json!({})), "hpc/low");
 
     let guest = world_with(&[preemptible(), ("condo", json!({"accounts": {"only": ["astro"]}}))]);
     assert_eq!(guest.chosen_pool(json!({})), "hpc/low");
