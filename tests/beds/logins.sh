@@ -56,6 +56,11 @@ add_accounts_with_their_own_shell() {
     mkdir -p micromamba/envs
     ln -s "$beds/software/tools" micromamba/envs/jupyter
 
+    # Debian's .profile puts ~/bin first in the PATH, where this program hides the real Perl.
+    begin_account noperl bash
+    write_debian_bash_files
+    mkdir bin && ln -s /bin/false bin/perl
+
     begin_account zsh zsh
     at_login sh >.zprofile
     when_interactive sh >.zshrc

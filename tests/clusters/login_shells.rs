@@ -4,7 +4,8 @@ use std::fs;
 
 use futures::future::join_all;
 use serde_json::json;
-use tolvo_tests::{Api, merged, shell};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tolvo_tests::{Api, eventually, merged, shell};
 
 use crate::logins_bed::{Logins, home_of, type_in_terminal};
 
@@ -148,4 +149,24 @@ async fn a_job_of_the_pbs_stand_in_gets_a_plain_login_unless_its_script_exports_
         assert_eq!(exported, INTERACTIVE_SETTINGS, "{member}");
     }))
     .await;
+}
+
+#[tokio::test]
+async fn a_port_on_a_node_without_perl_listens_on_loopback_and_is_reached_through_the_job() {
+    let logins = Logins::slurm(&["noperl"]).await;
+    let _gateway = logins.site.start().await;
+    let api = logins.site.api("noperl");
+    let script = "echo $TOLVO_LISTEN_HOST $(cut -d ' ' -f 2 ../ports) > page
+                  exec busybox httpd -f -p $TOLVO_LISTEN_HOST:$TOLVO_PORT_WEB";
+    let id = api
+        .submit(&merged(&shell(script), &json!({"bundle": api.upload(&[("a", "")]).await, "ports": ["web"]})))
+        .await;
+
+    let mut connection =
+        eventually(async || api.connect(&id, "web").await.map_err(|error| error.to_string())).await;
+    connection.write_all(b"GET /page HTTP/1.0\r\n\r\n").await.unwrap();
+    let mut reply = String::new();
+    connection.read_to_string(&mut reply).await.unwrap();
+    assert!(reply.ends_with("\r\n\r\n127.0.0.1 -\n"), "{reply}");
+    api.stop(&id).await;
 }

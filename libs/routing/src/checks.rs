@@ -99,6 +99,7 @@ pub(crate) fn evaluate<'a>(
         volumes: volumes.collect(),
         has_files: spec.has_files(),
         has_checkpoint: !spec.checkpoint.is_empty(),
+        has_ports_without_exec: !spec.ports.is_empty() && !target.policy.allows_exec,
         cpus_per_task,
         ranks: spec.ranks(),
         granted,

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The part of the wrapper that chooses the numbers of the job's ports, and keeps other machines away from them.
 
-declare tolvo_dir tolvo_id tolvo_rank tolvo_variables tolvo_ports tolvo_is_local tolvo_has_other_nodes tolvo_port_relay
+declare tolvo_dir tolvo_id tolvo_rank tolvo_variables tolvo_ports tolvo_is_local tolvo_has_other_nodes tolvo_forbids_exec tolvo_port_relay
 
 # Advances `tolvo_port` to a free port between 20000 and 29999. The search starts from the job's id, which keeps jobs
 # that share a node apart even before either of them listens.
@@ -22,7 +22,8 @@ tolvo_start_port_relay() {
 } >/dev/null 2>&1
 
 # Chooses a number for each of the job's ports, and records in the file `ports` how to reach those of the first node.
-# A line there is `VARIABLE HOST PORT`, or with a relay `VARIABLE HOST RELAY_PORT TOKEN PORT`.
+# A line there is `VARIABLE HOST PORT`, or with a relay `VARIABLE HOST RELAY_PORT TOKEN PORT`. HOST is `-` if only a
+# command inside the job can reach the port.
 tolvo_choose_ports() {
     local variable host position numbers=() relay='' lines='' listen_host=127.0.0.1 tolvo_relay_token
     for variable in "${tolvo_ports[@]}"; do
@@ -32,10 +33,12 @@ tolvo_choose_ports() {
     done
 
     host=$(uname -n)
-    if [[ -n $tolvo_is_local || $host == localhost ]]; then
+    if [[ -n $tolvo_is_local ]]; then
         host=127.0.0.1
     elif [[ -z $tolvo_has_other_nodes ]] && tolvo_start_port_relay "${numbers[@]}"; then
         relay="$tolvo_port $tolvo_relay_token "
+    elif [[ -z $tolvo_has_other_nodes && -z $tolvo_forbids_exec ]]; then
+        host=-
     else
         # A tunnel comes from the login host, and the job's other nodes may need the port too.
         listen_host=0.0.0.0

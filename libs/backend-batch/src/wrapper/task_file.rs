@@ -167,6 +167,7 @@ impl TaskFile {
         self.set_list_unless_empty("secrets", &secret_names);
         self.set_list_unless_empty("ports", &port_variables);
         self.set_flag("has_other_nodes", !port_variables.is_empty() && launch.assignment.granted.nodes > 1);
+        self.set_flag("forbids_exec", launch.assignment.has_ports_without_exec);
     }
 
     /// Adds the arguments for Apptainer and Pyxis, if the job has an image.

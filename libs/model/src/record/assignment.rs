@@ -66,6 +66,9 @@ pub struct Assignment {
     /// Whether the job has a `checkpoint`. If so, its command is told to stop before its time limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_checkpoint: bool,
+    /// Whether the job has ports, on a cluster that allows no further commands inside jobs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_ports_without_exec: bool,
     /// Where a pod with files has its working directory, if the grant names a claim for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work_claim: Option<WorkClaim>,

@@ -156,6 +156,7 @@ fn assignment() -> Assignment {
         pull_secrets: Vec::new(),
         volumes: [].into(),
         has_checkpoint: false,
+        has_ports_without_exec: false,
         has_files: false,
         work_claim: None,
         cpus_per_task: Cpus::ONE,

@@ -269,15 +269,16 @@ in_cache() {
 }
 
 # find_port NAME VARIABLE
-# Prints the port's line in the file `ports` without its variable, but only if something listens at that address.
+# Prints the port's line in the file `ports` without its variable, unless nothing listens at that address.
 find_port() {
     local variable host port relayed
     enter_root || return
     [[ -f $1/ports ]] || return 0
 
     while read -r variable host port relayed; do
+        [[ $variable == "$2" ]] || continue
         # shellcheck disable=SC2016 # The inner shell expands the parameters.
-        if [[ $variable == "$2" ]] && timeout 5 bash -c ': <"/dev/tcp/$0/$1"' "$host" "$port"; then
+        if [[ $host == - ]] || timeout 5 bash -c ': <"/dev/tcp/$0/$1"' "$host" "$port"; then
             echo "$host $port $relayed"
         fi
     done <"$1/ports"
