@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use reqwest::Method;
 use serde_json::json;
-use tolvo_tests::{merged, training};
+use tolvo_tests::{Reply, merged, training};
 
-use crate::{logged_in_cli, shell, site};
+use crate::{logged_in_cli, shell, site, wait_for_file};
 
 #[tokio::test]
 async fn a_training_finishes_through_its_checkpoints_and_only_the_last_is_kept() {
@@ -95,4 +96,23 @@ async fn each_task_resumes_from_its_own_checkpoint_and_a_job_with_none_is_refuse
             "{refused:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_checkpoint_stays_while_a_job_resumes_it_through_another_that_saved_none() {
+    let site = site();
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+    let resuming = |script, source: &str| {
+        merged(&shell(script), &json!({"checkpoint": ["ckpt"], "resume": format!("job:{source}")}))
+    };
+    let (first, _) = api.run(&merged(&shell("echo saved > ckpt"), &json!({"checkpoint": ["ckpt"]}))).await;
+    let (second, _) = api.run(&resuming("rm ckpt", &first)).await;
+
+    let gate = site.directory().join("gate");
+    let blocker = api.submit(&shell(&wait_for_file(&gate))).await;
+    let third = api.submit(&merged(&resuming("cat ckpt", &second), &json!({"after": [blocker]}))).await;
+    Reply::to(api.request(Method::DELETE, &format!("jobs/{first}/outputs"))).await.problem(409, "in_use");
+    fs::write(gate, "").unwrap();
+    assert_eq!(api.full_log_text(&third).await, "saved\n");
 }

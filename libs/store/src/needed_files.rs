@@ -25,15 +25,18 @@ pub struct NeededFiles {
 
 impl NeededFiles {
     fn add(&mut self, Submission { id, spec, .. }: &Submission) {
-        self.uploads.extend(spec.bundles().map(|bundle| (bundle.clone(), id.clone())));
-        for source in spec.sources() {
-            match source {
-                InputSource::Job(job) => self.jobs.extend(job.parse().map(|job| (job, id.clone()))),
-                InputSource::Data { name, version: Some(version) } => {
-                    self.data_sets.insert((name.clone(), version.clone()), id.clone());
-                }
-                _ => {}
+        self.uploads.extend(spec.bundle.iter().map(|bundle| (bundle.clone(), id.clone())));
+        spec.sources().for_each(|source| self.add_source(source, id));
+    }
+
+    fn add_source(&mut self, source: &InputSource, reader: &JobId) {
+        match source {
+            InputSource::Bundle(bundle) => drop(self.uploads.insert(bundle.clone(), reader.clone())),
+            InputSource::Job(job) => self.jobs.extend(job.parse().map(|job| (job, reader.clone()))),
+            InputSource::Data { name, version: Some(version) } => {
+                self.data_sets.insert((name.clone(), version.clone()), reader.clone());
             }
+            InputSource::Data { version: None, .. } | InputSource::Bucket(_) => {}
         }
     }
 }
@@ -79,9 +82,33 @@ impl Store {
             }
             for job in self.job_summaries(&keys).await? {
                 needed.add(&job.submission);
+                self.add_earlier_checkpoints(&job.submission, &mut needed).await?;
             }
         }
         Ok(needed)
+    }
+
+    /// Adds the jobs and uploads whose checkpoint may be passed on by the job that `reader` resumes.
+    async fn add_earlier_checkpoints(
+        &self,
+        reader: &Submission,
+        needed: &mut NeededFiles,
+    ) -> Result<(), Error> {
+        let mut source = reader.spec.resume.clone();
+        for _ in 0..MAX_RESUMED_JOBS {
+            let Some(InputSource::Job(id)) = &source else { break };
+            let key = JobKey { project: reader.project.clone(), id: id.parse()? };
+            let Some(job) = self.job_summary(&key, None).await? else { break };
+            let has_its_own = |task: &Task| task.last_checkpoint().is_some();
+            if !job.submission.spec.is_array()
+                && self.tasks(&key, &job.progress, &[0]).await?.iter().any(has_its_own)
+            {
+                break;
+            }
+            source = job.submission.spec.resume;
+            source.iter().for_each(|source| needed.add_source(source, &reader.id));
+        }
+        Ok(())
     }
 
     /// Finds the checkpoint that a job's `resume` gives to its task `index`. That is the checkpoint of the task with the
