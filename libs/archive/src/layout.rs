@@ -64,16 +64,20 @@ impl Layout {
     pub fn add(&mut self, path: &Path, kind: &EntryKind) -> Result<PathBuf, EntryError> {
         let path = normalize(path).ok_or(EntryError::PathOutside)?;
 
-        let parents: Vec<u64> = path.ancestors().skip(1).map(|parent| self.hasher.hash_one(parent)).collect();
-        let mut parent_types = parents.iter().filter_map(|parent| self.entries.get(parent));
-        if parent_types.any(|file_type| *file_type != FileType::Directory) {
-            return Err(EntryError::ParentNotDirectory);
+        // The parents of a known directory are known directories too, so the search ends at the first known path.
+        let mut new_parents = Vec::new();
+        for parent in path.ancestors().skip(1).map(|parent| self.key_of(parent)) {
+            match self.entries.get(&parent) {
+                None => new_parents.push(parent),
+                Some(FileType::Directory) => break,
+                Some(_) => return Err(EntryError::ParentNotDirectory),
+            }
         }
 
         let file_type = match kind {
             EntryKind::Directory => FileType::Directory,
             // Only the top directory has no parent, and nothing may replace it.
-            _ if parents.is_empty() => return Err(EntryError::PathOutside),
+            _ if path.as_os_str().is_empty() => return Err(EntryError::PathOutside),
             EntryKind::File => FileType::File,
             EntryKind::Symlink(target) if link_stays_inside(&path, target) => FileType::Symlink,
             EntryKind::Symlink(_) => return Err(EntryError::LinkOutside),
@@ -81,13 +85,14 @@ impl Layout {
             EntryKind::HardLink(_) => return Err(EntryError::DanglingHardLink),
         };
 
-        match (self.type_at(&path), file_type) {
+        let key = self.key_of(&path);
+        match (self.entries.get(&key), file_type) {
             (None, _) | (Some(FileType::Directory), FileType::Directory) => {}
             _ => return Err(EntryError::Duplicate),
         }
 
-        self.entries.extend(parents.into_iter().map(|parent| (parent, FileType::Directory)));
-        self.entries.insert(self.hasher.hash_one(&path), file_type);
+        self.entries.extend(new_parents.into_iter().map(|parent| (parent, FileType::Directory)));
+        self.entries.insert(key, file_type);
         self.files += u64::from(file_type != FileType::Directory);
         Ok(path)
     }
@@ -124,14 +129,26 @@ impl Layout {
     }
 
     fn type_at(&self, path: &Path) -> Option<FileType> {
-        self.entries.get(&self.hasher.hash_one(normalize(path)?)).copied()
+        self.entries.get(&self.key_of(&normalize(path)?)).copied()
+    }
+
+    /// `path` must be normalized.
+    fn key_of(&self, path: &Path) -> u64 {
+        self.hasher.hash_one(path.as_os_str())
     }
 }
 
 /// Removes the `.` components. Returns `None` if the path is absolute or contains `..`.
 pub(crate) fn normalize(path: &Path) -> Option<PathBuf> {
-    let components = path.components().filter(|component| *component != Component::CurDir);
-    components.map(|component| matches!(component, Component::Normal(_)).then_some(component)).collect()
+    let mut normalized = PathBuf::with_capacity(path.as_os_str().len());
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => normalized.push(name),
+            Component::CurDir => {}
+            _ => return None,
+        }
+    }
+    Some(normalized)
 }
 
 /// A link's target may have `..` only at its start, because only there is each step known to be a real

@@ -12,6 +12,7 @@ mod gzip;
 mod layout;
 mod local_tree;
 mod omissions;
+mod parallel;
 mod platform;
 mod read;
 mod scan;

@@ -4,11 +4,9 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom},
-    num::NonZero,
     ops::Range,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
-    thread,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -17,11 +15,11 @@ use tolvo_model::Digest;
 
 use crate::{
     error::Error,
+    parallel::map_slices,
     scan::Scan,
     tree::{self, Blob, Piece, Tree, digest_of},
 };
 
-const MAX_THREADS: usize = 4;
 /// A file that was written this recently could be written again without getting a new time, so it is read each time.
 const MIN_AGE_FOR_CACHING: Duration = Duration::from_secs(2);
 
@@ -131,16 +129,8 @@ impl LocalTree {
             Ok(digests)
         };
 
-        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        thread::scope(|scope| {
-            let shares = blobs.chunks(blobs.len().div_ceil(threads).max(1));
-            let workers: Vec<_> = shares.map(|share| scope.spawn(|| hash_all(share))).collect();
-            let mut digests = Vec::new();
-            for worker in workers {
-                digests.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-            }
-            Ok(digests)
-        })
+        let digests: Result<Vec<_>, _> = map_slices(blobs, hash_all).into_iter().collect();
+        Ok(digests?.concat())
     }
 
     fn read_pieces(&self, pieces: &[Piece], content: &mut Vec<u8>) -> Result<(), Error> {

@@ -6,7 +6,9 @@ mod selection;
 use std::{
     cmp::Reverse,
     fs, io,
+    panic::resume_unwind,
     path::{Path, PathBuf},
+    thread,
     time::SystemTime,
 };
 
@@ -18,6 +20,7 @@ use crate::{
     MAX_TREE_ENTRIES,
     error::Error,
     layout::{EntryError, EntryKind, Layout},
+    parallel::map_slices,
     platform::{change_stamp, is_executable},
     tree::TreeEntry,
     write::Attributes,
@@ -52,18 +55,28 @@ impl Scan {
     /// Scans a job's directory. It leaves out `.git`, what `.tolvoignore` names, and what git ignores and does not track.
     pub fn of_upload(directory: &Path) -> Result<Self, Error> {
         let selection = Selection::of(directory)?;
-        let mut scan = Self { root: selection.root.clone(), ..Self::default() };
-        let mut layout = Layout::default();
-        for path in &selection.included {
-            scan.add(path, &mut layout)?;
-            if layout.is_over_limit() {
-                return Err(Error::too_many_entries());
-            }
-        }
-        scan.require_a_file(|| format!("{} is empty, or all its files are ignored", directory.display()))?;
+        let paths: Vec<&Path> = selection.included.iter().map(PathBuf::as_path).collect();
+        let inspect_all = |paths: &[&Path]| paths.iter().map(|path| inspect(&selection.root, path)).collect();
+        let inspected: Result<Vec<Vec<Inspected>>, Error> =
+            map_slices(&paths, inspect_all).into_iter().collect();
+        let inspected = inspected?;
+        let entries = || paths.iter().copied().zip(inspected.iter().flatten());
 
-        let directories = scan.entries.iter().filter(|entry| entry.kind == EntryKind::Directory);
-        scan.ignored = selection.ignored(directories.map(|entry| entry.path.as_path()))?;
+        let mut scan = Self { root: selection.root.clone(), ..Self::default() };
+        thread::scope(|scope| {
+            let directories = entries().filter(|(_, entry)| entry.kind == Ok(EntryKind::Directory));
+            let ignored = scope.spawn(|| selection.ignored(directories.map(|(path, _)| path)));
+            let mut layout = Layout::default();
+            for (path, entry) in entries() {
+                scan.add(path, entry, &mut layout);
+                if layout.is_over_limit() {
+                    return Err(Error::too_many_entries());
+                }
+            }
+            scan.ignored = ignored.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            Ok(())
+        })?;
+        scan.require_a_file(|| format!("{} is empty, or all its files are ignored", directory.display()))?;
         Ok(Self { git_errors: selection.git_errors, ..scan })
     }
 
@@ -80,7 +93,8 @@ impl Scan {
         let mut layout = Layout::default();
         for entry in walker.build().skip(1) {
             let entry = entry.map_err(|error| Error::unreadable(&root, error))?;
-            scan.add(entry.path().strip_prefix(&root).unwrap_or(entry.path()), &mut layout)?;
+            let path = entry.path().strip_prefix(&root).unwrap_or(entry.path());
+            scan.add(path, &inspect(&root, path)?, &mut layout);
             if let Some(reason) = scan.left_out.first() {
                 return Err(Error::Invalid(format!(
                     "{reason}, so the data set would be incomplete; remove it, or put the file itself in its place"
@@ -119,10 +133,8 @@ impl Scan {
         if has_file { Ok(()) } else { Err(Error::Invalid(message())) }
     }
 
-    fn add(&mut self, path: &Path, layout: &mut Layout) -> Result<(), Error> {
-        let source = self.root.join(path);
-        let (kind, attributes, stamp) =
-            inspect(&source).map_err(|error| Error::unreadable(&source, error))?;
+    fn add(&mut self, path: &Path, entry: &Inspected, layout: &mut Layout) {
+        let Inspected { kind, attributes, stamp } = entry.clone();
         match kind.and_then(|kind| Ok(TreeEntry { path: layout.add(path, &kind)?, kind, attributes })) {
             Ok(entry) => {
                 self.entries.push(entry);
@@ -130,27 +142,33 @@ impl Scan {
             }
             Err(error) => self.left_out.push(format!("`{}` {error}", path.display())),
         }
-        Ok(())
     }
 }
 
-fn inspect(path: &Path) -> io::Result<(Result<EntryKind, EntryError>, Attributes, FileStamp)> {
-    let metadata = fs::symlink_metadata(path)?;
+/// What the file system says about one path.
+#[derive(Clone)]
+struct Inspected {
+    kind: Result<EntryKind, EntryError>,
+    attributes: Attributes,
+    stamp: FileStamp,
+}
+
+fn inspect(root: &Path, path: &Path) -> Result<Inspected, Error> {
+    let path = root.join(path);
+    let unreadable = |error: io::Error| Error::unreadable(&path, error);
+    let metadata = fs::symlink_metadata(&path).map_err(unreadable)?;
     let mut attributes = Attributes::UPLOADED;
     let kind = if metadata.is_file() {
         attributes.size = metadata.len();
-        attributes.is_executable = is_executable(path, &metadata);
+        attributes.is_executable = is_executable(&path, &metadata);
         Ok(EntryKind::File)
     } else if metadata.is_dir() {
         Ok(EntryKind::Directory)
     } else if metadata.is_symlink() {
-        Ok(EntryKind::Symlink(fs::read_link(path)?))
+        Ok(EntryKind::Symlink(fs::read_link(&path).map_err(unreadable)?))
     } else {
         Err(EntryError::UnsupportedType)
     };
-    Ok((
-        kind,
-        attributes,
-        FileStamp { modified: metadata.modified()?, change_stamp: change_stamp(&metadata) },
-    ))
+    let modified = metadata.modified().map_err(unreadable)?;
+    Ok(Inspected { kind, attributes, stamp: FileStamp { modified, change_stamp: change_stamp(&metadata) } })
 }

@@ -133,6 +133,8 @@ impl Selection {
     fn walker(&self) -> WalkBuilder {
         let mut walker = WalkBuilder::new(&self.root);
         walker.hidden(false).ignore(false).add_custom_ignore_filename(TOLVO_IGNORE);
+        // A set is built much faster from paths that are in order already.
+        walker.sort_by_file_path(|first, second| first.as_os_str().cmp(second.as_os_str()));
         walker.require_git(self.is_in_repository).parents(self.is_in_repository);
         walker
     }
@@ -147,8 +149,8 @@ impl Selection {
                 return Err(Error::unreadable(&self.root, error));
             }
 
-            let is_ignore_file = entry.file_name() == ".gitignore" || entry.file_name() == TOLVO_IGNORE;
-            if is_ignore_file && has_only_cr_line_ends(entry.path()) {
+            let name = entry.file_name();
+            if (name == ".gitignore" || name == TOLVO_IGNORE) && has_only_cr_line_ends(entry.path()) {
                 return Err(Error::unreadable(
                     entry.path(),
                     "its lines end in CR alone; save it with LF or CRLF",

@@ -59,7 +59,7 @@ pub struct MissingBlobs {
 }
 
 impl FileStore {
-    /// Finds out what is missing of the tree with this index, and checks that the tree is safe to unpack.
+    /// Finds out what is missing of the tree with this index. A tree is complete only if it is safe to unpack.
     ///
     /// The tree gets a draft. The caller ends that by storing a complete tree, or with [`Self::remove_draft`].
     pub async fn examine_tree(
@@ -81,13 +81,13 @@ impl FileStore {
         }
 
         let tree = self.read_tree(project, &draft.index).await?;
-        let tree = run_blocking(move || Ok(tree.validate().map(|()| tree)?)).await?;
         if let Some(limit) = size_limit.filter(|limit| tree.size() > limit.bytes()) {
             return Err(Error::TooLarge { limit });
         }
 
         let missing = self.missing_content(project, &tree).await?;
         if missing.digests.is_empty() {
+            let tree = run_blocking(move || Ok(tree.validate().map(|()| tree)?)).await?;
             Ok(TreeState::Complete(TreeRoot { files: tree.files(), size: tree.size(), ..draft }))
         } else {
             Ok(TreeState::Incomplete(missing))
