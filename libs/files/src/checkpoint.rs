@@ -65,9 +65,15 @@ impl CheckpointWriter {
         })
     }
 
+    /// Continues an interrupted save of the archive `id`, and lets a later one continue this.
+    pub async fn resuming(mut self, id: &ArchiveId) -> Result<Self, Error> {
+        self.archive.resume(&self.store, id).await?;
+        Ok(self)
+    }
+
     /// The script that sends the files of a command that has ended.
     pub fn script(&self) -> FileScript {
-        self.script_for(Selection::Matching)
+        self.archive.shorten_script(self.script_for(Selection::Matching))
     }
 
     /// The script that sends the files of a running command, and reports an error if any is being written.
@@ -89,8 +95,9 @@ impl CheckpointWriter {
         reply: ByteStream,
         changed_since: Option<Timestamp>,
     ) -> Result<Self, Error> {
-        read_blocking(reply, move |mut reader| {
+        read_blocking(self.archive.complete_reply(reply), move |mut reader| {
             let listing = Listing::read(&mut reader)?;
+            self.archive.expect(&listing);
             if !listing.too_large.is_empty() {
                 self.record_too_large();
             }
@@ -144,6 +151,7 @@ impl CheckpointWriter {
     }
 
     pub async fn store(self, id: &ArchiveId) -> Result<CheckpointOutcome, Error> {
+        self.archive.remove_partial_archives();
         if let Some(problem) = self.problem {
             return Ok(CheckpointOutcome::Incomplete(problem));
         }

@@ -124,6 +124,17 @@ impl OutputCollector {
         self
     }
 
+    /// Continues an interrupted collection of the archives that `id` belongs to, and lets a later one continue this.
+    pub async fn resuming(mut self, id: &ArchiveId) -> Result<Self, Error> {
+        self.outputs.resume(&self.store, id).await?;
+        if self.disk != Disk::Persistent {
+            self.other_files
+                .resume(&self.store, &ArchiveId { kind: ArchiveKind::OtherFiles, ..id.clone() })
+                .await?;
+        }
+        Ok(self)
+    }
+
     /// Leaves out the links at these paths without a warning.
     pub fn ignoring_links(self, input_links: Vec<PathBuf>) -> Self {
         Self { input_links, ..self }
@@ -138,28 +149,31 @@ impl OutputCollector {
     pub fn outputs_script(&self) -> FileScript {
         let max_files = MAX_ENTRIES.saturating_sub(self.outputs.files);
         let reply = ReplyKind::Archive { max_bytes: self.remaining_bytes(), max_files };
-        FileScript::new(Selection::Matching, reply, self.workdir(), &self.patterns)
+        self.outputs.shorten_script(FileScript::new(
+            Selection::Matching,
+            reply,
+            self.workdir(),
+            &self.patterns,
+        ))
     }
 
     /// The script that sends the next node's other new or changed files.
     pub fn other_files_script(&self) -> FileScript {
         let max_files = MAX_ARCHIVED_FILES.saturating_sub(self.other_files.files);
         let reply = ReplyKind::Archive { max_bytes: self.remaining_bytes(), max_files };
-        FileScript::new(
-            Selection::Changed,
-            reply,
-            self.workdir(),
-            &[&self.patterns[..], &self.excluded].concat(),
-        )
+        let patterns = [&self.patterns[..], &self.excluded].concat();
+        self.other_files.shorten_script(FileScript::new(Selection::Changed, reply, self.workdir(), &patterns))
     }
 
     /// Adds the reply to [`OutputCollector::outputs_script`].
     pub async fn add_outputs(self, node: u32, reply: ByteStream) -> Result<Self, Error> {
+        let reply = self.outputs.complete_reply(reply);
         self.add_reply(node, reply, Self::read_outputs).await
     }
 
     /// Adds the reply to [`OutputCollector::other_files_script`].
     pub async fn add_other_files(self, node: u32, reply: ByteStream) -> Result<Self, Error> {
+        let reply = self.other_files.complete_reply(reply);
         self.add_reply(node, reply, Self::read_other_files).await
     }
 
@@ -227,6 +241,8 @@ impl OutputCollector {
             self.warn(WarningCode::OutputMissing, format!("the output `{pattern}` matches no file"));
         }
 
+        self.outputs.remove_partial_archives();
+        self.other_files.remove_partial_archives();
         let Self { store, outputs, mut other_files, mut warnings, omissions, .. } = self;
         if self.dropped_warnings > 0 {
             let message = format!("{} more outputs are left out", self.dropped_warnings);
@@ -301,6 +317,7 @@ impl OutputCollector {
     }
 
     fn read_outputs(&mut self, node: u32, listing: Listing, reply: BlockingReader) -> Result<(), Error> {
+        self.outputs.expect(&listing);
         self.unmatched.retain(|pattern| listing.unmatched.contains(pattern));
         for ListedFile { path, bytes } in &listing.too_large {
             self.leave_out_large_output(Path::new(path), *bytes);
@@ -348,6 +365,7 @@ impl OutputCollector {
     }
 
     fn read_other_files(&mut self, node: u32, listing: Listing, reply: BlockingReader) -> Result<(), Error> {
+        self.other_files.expect(&listing);
         let prefix = node_directory(node);
         for ListedFile { path, bytes } in &listing.too_large {
             self.leave_out_large_file(&prefix.join(path), *bytes);

@@ -16,6 +16,7 @@ pub mod download;
 mod error;
 mod file_set;
 mod inline_bundle;
+mod partial_archives;
 mod pending_archive;
 mod script;
 mod script_reply;

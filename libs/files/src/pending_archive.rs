@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, BufWriter, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use flate2::Compression;
@@ -10,14 +10,20 @@ use tolvo_archive::{ArchiveWriter, Attributes, EntryError, EntryKind, Layout};
 
 use crate::{
     error::Error,
+    partial_archives::PartialArchives,
+    script::FileScript,
+    script_reply::Listing,
     store::{ArchiveId, ArchiveIndex, ArchiveKind, FileStore},
-    stream::run_blocking,
+    stream::{ByteStream, run_blocking},
     temp_file::TempArchiveFile,
 };
 
 /// An archive that is being written, with the number and total size of its files.
 pub(crate) struct PendingArchive {
     pub(crate) writer: ArchiveWriter<BufWriter<TempArchiveFile>>,
+    temp_path: PathBuf,
+    /// It is `None` unless an interruption is to be resumed.
+    partial_archives: Option<PartialArchives>,
     layout: Layout,
     /// Only the named outputs can be fetched one by one, so other archives keep no index.
     index: Option<ArchiveIndex>,
@@ -27,9 +33,54 @@ pub(crate) struct PendingArchive {
 
 impl PendingArchive {
     pub(crate) fn new(store: &FileStore, kind: ArchiveKind) -> Result<Self, Error> {
-        let writer = ArchiveWriter::new(BufWriter::new(store.create_temp_file()?), Compression::fast());
-        let index = (kind == ArchiveKind::Outputs).then(ArchiveIndex::default);
-        Ok(Self { writer, layout: Layout::default(), index, files: 0, bytes: 0 })
+        let temp_file = store.create_temp_file()?;
+        Ok(Self {
+            temp_path: temp_file.file.path().to_owned(),
+            writer: ArchiveWriter::new(BufWriter::new(temp_file), Compression::fast()),
+            partial_archives: None,
+            layout: Layout::default(),
+            index: (kind == ArchiveKind::Outputs).then(ArchiveIndex::default),
+            files: 0,
+            bytes: 0,
+        })
+    }
+
+    /// Uses what an interrupted collection of the archive `id` has received, and keeps what this one receives.
+    pub(crate) async fn resume(&mut self, store: &FileStore, id: &ArchiveId) -> Result<(), Error> {
+        self.partial_archives = Some(PartialArchives::find(store, id).await?);
+        Ok(())
+    }
+
+    /// Makes `script` ask only for what has not been received. Its reply must pass through [`Self::complete_reply`].
+    pub(crate) fn shorten_script(&self, script: FileScript) -> FileScript {
+        match self.resumable() {
+            Some(partial_archives) => script.resuming(partial_archives.script_argument()),
+            None => script,
+        }
+    }
+
+    pub(crate) fn complete_reply(&self, reply: ByteStream) -> ByteStream {
+        match self.resumable() {
+            Some(partial_archives) => partial_archives.complete(reply),
+            None => reply,
+        }
+    }
+
+    /// Announces the files that are about to be added.
+    pub(crate) fn expect(&self, listing: &Listing) {
+        if let Some(partial_archives) = &self.partial_archives {
+            partial_archives.keep(&self.temp_path, listing);
+        }
+    }
+
+    /// Frees the space of what was kept for resuming.
+    pub(crate) fn remove_partial_archives(&self) {
+        self.partial_archives.iter().for_each(PartialArchives::remove);
+    }
+
+    /// A partial archive starts with the files of the first reply, so only that one can be resumed.
+    fn resumable(&self) -> Option<&PartialArchives> {
+        self.partial_archives.as_ref().filter(|_| self.files == 0)
     }
 
     /// Appends an entry under `prefix`. The inner error says why the entry is not allowed in the archive.
@@ -43,7 +94,11 @@ impl PendingArchive {
         match self.layout.add_under(prefix, path, kind) {
             Ok((_, EntryKind::Directory)) => {}
             Ok((path, kind)) => {
-                self.writer.append(&path, &kind, attributes, content)?;
+                self.writer.append(&path, &kind, attributes, content).inspect_err(|error| {
+                    if error.kind() == io::ErrorKind::StorageFull {
+                        self.remove_partial_archives();
+                    }
+                })?;
                 if let Some(index) = &mut self.index {
                     index.add(
                         &path,

@@ -9,6 +9,7 @@ pub(crate) const MARKER: &str = "tolvo-file-selection-5f0c1b7e";
 pub const MAX_LISTED_FILES: u64 = 100_000;
 /// The maximum number of files in one download, and of a pod's files that are stored besides its outputs.
 pub(crate) const MAX_ARCHIVED_FILES: u64 = 1_000_000;
+const POSITION_OF_RECEIVED: usize = 6;
 
 /// Which files of a working directory the script selects.
 #[derive(Clone, Copy, Debug)]
@@ -64,9 +65,15 @@ impl FileScript {
         let (reply, max_bytes, max_files) = reply.arguments();
 
         let mut arguments: Vec<String> = [MARKER, selection, reply, start].map(String::from).into();
-        arguments.extend([max_bytes.to_string(), max_files.to_string()]);
+        arguments.extend([max_bytes.to_string(), max_files.to_string(), String::new()]);
         arguments.extend_from_slice(patterns);
         Self { arguments }
+    }
+
+    /// Sets the argument `RECEIVED`.
+    pub(crate) fn resuming(mut self, received: String) -> Self {
+        self.arguments[POSITION_OF_RECEIVED] = received;
+        self
     }
 
     /// Counts the files that the job created or changed.

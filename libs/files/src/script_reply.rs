@@ -1,7 +1,7 @@
 //! Parses the reply of a [`FileScript`](crate::FileScript). `select_files.sh` describes the format.
 
 use std::{
-    io::{BufRead, Read},
+    io::{BufRead, Read, Write},
     path::Path,
 };
 
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const MAX_LINE_BYTES: u64 = 8 << 10;
+const MAX_COPIED_LISTING_BYTES: usize = 4 << 20;
 /// The maximum number of problems of each kind. The script itself prints no more than this.
 const MAX_PROBLEMS: usize = 100;
 
@@ -44,6 +45,8 @@ pub struct Listing {
     pub errors: Vec<String>,
     /// Some of the files that were left out to stay within the limits.
     pub too_large: Vec<ListedFile>,
+    /// Whether the reply leaves out what the gateway has received before.
+    pub is_resumed: bool,
 }
 
 impl Listing {
@@ -70,6 +73,7 @@ impl Listing {
                 "error" if listing.errors.len() < MAX_PROBLEMS => listing.errors.push(rest.to_owned()),
                 "large" if listing.too_large.len() < MAX_PROBLEMS => listing.too_large.push(parse_file(rest)),
                 "digest" => listing.digest = rest.parse().ok(),
+                "resumed" => listing.is_resumed = true,
                 "total" => {
                     let (files, bytes) = rest.split_once(' ').unwrap_or_default();
                     listing.files = files.parse().unwrap_or(0);
@@ -103,6 +107,24 @@ impl Listing {
         self.unmatched.retain(|pattern| other.unmatched.contains(pattern));
         self.errors.extend(other.errors);
     }
+}
+
+/// Reads a listing, and writes it on unchanged.
+pub(crate) fn copy_listing(reply: &mut impl BufRead, output: &mut impl Write) -> Result<Listing, Error> {
+    // The script prints empty lines while it computes a digest, so that the reader of `output` does not time out either.
+    while next_line(reply)? != MARKER {
+        writeln!(output)?;
+        output.flush()?;
+    }
+    let mut text = format!("{MARKER}\n");
+    while !text.ends_with("\n\n") {
+        if text.len() > MAX_COPIED_LISTING_BYTES {
+            return Err(Error::InvalidArchive("the list of files is too long".to_owned()));
+        }
+        text.extend([next_line(reply)?.as_str(), "\n"]);
+    }
+    output.write_all(text.as_bytes())?;
+    Listing::read(&mut text.as_bytes())
 }
 
 fn next_line(reply: &mut impl BufRead) -> Result<String, Error> {

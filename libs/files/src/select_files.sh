@@ -2,7 +2,7 @@
 # Selects files of the current directory, and lists them or sends them. The text of upload_manifest.sh is put in
 # front of this script. Both need only what BusyBox provides.
 #
-#   select_files MANIFEST MARKER SELECTION REPLY START MAX_BYTES MAX_FILES PATTERN...
+#   select_files MANIFEST MARKER SELECTION REPLY START MAX_BYTES MAX_FILES RECEIVED PATTERN...
 #
 # SELECTION is `matching`, for the files that the patterns match in the directory START, or `changed`, for the files
 # that the job created or changed and that no pattern matches there. `settled` is `matching` while the process
@@ -16,9 +16,13 @@
 #   large SIZE PATH     a file that is left out; the smallest files go first, up to MAX_BYTES and MAX_FILES
 #   file SIZE PATH      a selected file, if REPLY is `list`
 #   digest DIGEST       a digest of the files' contents if REPLY is `digest`, or of their times if they are `settled`
+#   resumed FILES       the files are as RECEIVED describes them, so that much of them is not sent
 #   total FILES BYTES   the number and size of all selected files
 #
 # If REPLY is `archive`, tar archives follow. The last holds one file, named MARKER, with the errors that tar printed.
+#
+# RECEIVED is empty, or `FILES:MIB:DIGEST`. The gateway then has the first FILES of the files over 4096 bytes, and MIB
+# mebibytes of the next. If the reply is resumed and MIB is not 0, the rest of that file comes before the archives.
 
 : "${tolvo_newline:?}"
 manifest=$1
@@ -28,7 +32,8 @@ reply=$4
 start=$5
 max_bytes=$6
 max_files=$7
-shift 7
+received=$8
+shift 8
 
 # With an empty IFS, an unquoted pattern is expanded as a glob, but never split or evaluated.
 IFS=
@@ -142,6 +147,40 @@ keep_readable() {
     done
 }
 
+# Prints the line and the content of each file in `whole`, and the same for as much of `begun` as the gateway has.
+print_received() {
+    while read -r line; do printf '%s\n' "$line" && cat "${line#* }"; done <"$scratch/whole"
+    [ -z "$begun" ] || { printf '%s\n' "$begun" && dd if="${begun#* }" bs=1048576 count="$received_mebibytes"; }
+} 2>/dev/null
+
+# Succeeds if the files that the gateway has received are the same here. Reading them can take long, so empty lines keep
+# the gateway from timing out.
+check_received() {
+    received_files=${received%%:*}
+    received_mebibytes=${received#*:}
+    received_mebibytes=${received_mebibytes%:*}
+    awk '$1 > 4096 && $2 ~ /^\./' "$scratch/sorted" >"$scratch/large"
+    head -n "$received_files" "$scratch/large" >"$scratch/whole"
+    [ "$received_mebibytes" -eq 0 ] || begun=$(sed -n "$((received_files + 1))p" "$scratch/large")
+
+    while sleep 30 >/dev/null 2>&1 </dev/null; do echo; done 2>/dev/null &
+    digest=$(print_received | sha256sum | cut -c 1-64)
+    kill $! && wait $!
+    [ "$digest" = "${received##*:}" ]
+} 2>/dev/null
+
+# Sends the rest of `begun`, and takes all received files out of `chosen`.
+skip_received() {
+    if [ -n "$begun" ]; then
+        dd if="${begun#* }" bs=1048576 skip="$received_mebibytes" 2>/dev/null &&
+            [ "$(stat -c %s "${begun#* }")" -eq "${begun%% *}" ] || return
+        printf '%s\n' "$begun" >>"$scratch/whole"
+    fi
+    whole=$scratch/whole awk '
+        BEGIN { while ((getline line <ENVIRON["whole"]) > 0) received[substr(line, index(line, " ") + 1)] }
+        !($0 in received)' "$scratch/chosen" >"$scratch/rest" && mv "$scratch/rest" "$scratch/chosen"
+}
+
 # Select the files. If START cannot be entered, an empty directory takes its place, so that nothing matches.
 [ "$selection" = changed ] || cd "./$start" 2>/dev/null || { mkdir "$scratch/empty" && cd "$scratch/empty"; } || exit
 "select_$selection" "$@" >"$scratch/found" 2>>"$scratch/errors" || exit
@@ -154,6 +193,13 @@ xargs -0 -r stat -c '%s (a file whose name has a newline)' <"$scratch/with_newli
 
 if [ "$reply" = digest ]; then
     printf 'digest %s\n' "$(tolvo_digests <"$scratch/sorted" | sha256sum | cut -c 1-64)" >>"$scratch/header"
+fi
+
+begun=''
+if [ -n "$received" ] && check_received; then
+    printf 'resumed %s\n' "$received_files" >>"$scratch/header"
+else
+    received=''
 fi
 
 # Print the listing, and write the paths that fit within the limits to the file `chosen`.
@@ -172,7 +218,8 @@ chosen=$scratch/chosen awk -v reply="$reply" -v max_bytes="$max_bytes" -v max_fi
     END { printf "total %.0f %.0f\n\n", files, bytes }' "$scratch/sorted" || exit
 [ "$reply" = archive ] || exit 0
 
-# Send the files, and then the report of tar's errors.
+# Send the files, and then the report of tar's errors. Without that report, the gateway knows that the reply is incomplete.
+[ -z "$received" ] || skip_received || exit 0
 { tr '\n' '\0' <"$scratch/chosen" && cat "$scratch/with_newlines"; } | xargs -0 -r tar -cf - 2>"$scratch/tar_errors"
 case $? in
     0) : ;;

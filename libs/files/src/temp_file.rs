@@ -10,6 +10,8 @@ use std::{
 use tempfile::NamedTempFile;
 use tolvo_model::ByteSize;
 
+use crate::partial_archives::PARTIAL_ARCHIVE_PREFIX;
+
 /// If `files.reserve` is not set, a tenth of the disk is left free, within these bounds.
 const MAX_DEFAULT_RESERVE: ByteSize = ByteSize::from_gib(2);
 const MIN_DEFAULT_RESERVE: ByteSize = ByteSize::from_mib(128);
@@ -60,11 +62,14 @@ pub(crate) fn remove_abandoned(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A writer locks its file before the first byte. The age decides for an empty file, and on a disk that has no locks.
+/// A writer locks its file before the first byte. The age decides for an empty file, on a disk that has no locks,
+/// and for a partial archive, which waits for its next writer.
 fn is_abandoned(path: &Path) -> io::Result<bool> {
     let file = fs::File::options().write(true).open(path)?;
     let metadata = file.metadata()?;
-    let has_lost_its_writer = metadata.len() > 0 && file.try_lock().is_ok();
+    let is_partial =
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PARTIAL_ARCHIVE_PREFIX));
+    let has_lost_its_writer = !is_partial && metadata.len() > 0 && file.try_lock().is_ok();
     Ok(has_lost_its_writer || metadata.modified()? + ABANDONED_AFTER < SystemTime::now())
 }
 

@@ -2,6 +2,7 @@
 
 mod bundles;
 mod collection;
+mod resumed_collection;
 
 use std::fs;
 

@@ -194,7 +194,8 @@ impl CheckpointSave<'_> {
 
     async fn store_final(&self) -> Result<FinalCheckpoint, TransferError> {
         let Self { leader, attempt, job, .. } = self;
-        let (mut writer, reservation) = self.begin().await?;
+        let (writer, reservation) = self.begin().await?;
+        let mut writer = writer.resuming(&self.archive(attempt, ArchiveKind::Checkpoint)).await?;
         for (node, changed_since) in self.nodes() {
             writer = match leader
                 .backend

@@ -176,7 +176,9 @@ impl Leader<'_> {
             .ignoring_links(
                 linked_inputs.map(|input| path_parts(&input.path).into_iter().collect()).collect(),
             )
-            .excluding(excluded);
+            .excluding(excluded)
+            .resuming(archive)
+            .await?;
         let files = self.backend.files();
 
         // The named outputs of all nodes come first, so that the other files cannot use up the size limit.

@@ -40,7 +40,7 @@ pub struct FileStore {
     pub(super) objects: Arc<dyn ObjectStore>,
     pub(super) data_dir: Arc<Path>,
     /// Uploads and output archives are written in this directory before they are stored.
-    pub(super) incoming_dir: Arc<Path>,
+    pub(crate) incoming_dir: Arc<Path>,
     pub(super) settings: Arc<Settings>,
     pub(super) activity: Arc<Activity>,
     pub(super) buckets: Arc<Buckets>,

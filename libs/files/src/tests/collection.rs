@@ -15,8 +15,8 @@ use crate::{
 };
 
 /// A working directory, with the manifest of the files that were uploaded to it.
-struct Node {
-    work: TempDir,
+pub(super) struct Node {
+    pub(super) work: TempDir,
     manifest: tempfile::TempPath,
 }
 
@@ -27,7 +27,7 @@ impl Node {
         node
     }
 
-    fn with_results(files: &[(&str, &str)]) -> Self {
+    pub(super) fn with_results(files: &[(&str, &str)]) -> Self {
         Self {
             work: directory_with(files),
             manifest: tempfile::NamedTempFile::new().unwrap().into_temp_path(),
@@ -43,7 +43,7 @@ impl Node {
     }
 
     /// Runs the script, and puts a greeting in front of its reply as a login script would.
-    fn reply_to(&self, script: &FileScript) -> Vec<u8> {
+    pub(super) fn reply_to(&self, script: &FileScript) -> Vec<u8> {
         [b"Welcome!".to_vec(), self.shell(script.source(), script.arguments())].concat()
     }
 }
@@ -52,7 +52,7 @@ fn strings(texts: &[&str]) -> Vec<String> {
     texts.iter().map(ToString::to_string).collect()
 }
 
-fn archive_id(kind: ArchiveKind) -> ArchiveId {
+pub(super) fn archive_id(kind: ArchiveKind) -> ArchiveId {
     let job = JobKey { project: "vision".parse().unwrap(), id: "0".repeat(16).parse().unwrap() };
     ArchiveId { job, task: 0, attempt: 1, kind }
 }
@@ -71,7 +71,7 @@ async fn collect(store: &FileStore, nodes: &[&Node], patterns: &[&str], disk: Di
 }
 
 /// Returns the text of each file of an archive, and the archive's list of omissions.
-async fn read(archive: ByteStream) -> (BTreeMap<String, String>, Vec<String>) {
+pub(super) async fn read(archive: ByteStream) -> (BTreeMap<String, String>, Vec<String>) {
     let bytes = archive.map_ok(Vec::from).try_concat().await.unwrap();
     let directory = tempfile::tempdir().unwrap();
     let unpacked = unpack(&bytes[..], directory.path(), ExistingFiles::Replace).unwrap();
@@ -84,7 +84,7 @@ async fn read(archive: ByteStream) -> (BTreeMap<String, String>, Vec<String>) {
     (entries.filter_map(|entry| read_file(entry.unwrap().path())).collect(), unpacked.omissions)
 }
 
-async fn stored(store: &FileStore, kind: ArchiveKind) -> ByteStream {
+pub(super) async fn stored(store: &FileStore, kind: ArchiveKind) -> ByteStream {
     store.archive(&archive_id(kind)).await.unwrap().unwrap().bytes
 }
 
@@ -96,7 +96,7 @@ fn messages(collected: &Collected) -> Vec<&str> {
     collected.warnings.iter().map(|warning| warning.message.as_str()).collect()
 }
 
-fn pod_disk(workdir: &str) -> Disk {
+pub(super) fn pod_disk(workdir: &str) -> Disk {
     Disk::Ephemeral { workdir: workdir.to_owned() }
 }
 
