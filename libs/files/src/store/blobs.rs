@@ -3,7 +3,7 @@
 //! `PROJECT/blobs/XX/DIGEST` holds a blob, where XX is the beginning of its digest. Projects share no blob, so none can
 //! find out by a digest what another has.
 
-use std::{collections::BTreeMap, io, pin::pin};
+use std::{collections::BTreeMap, fs, io, path::PathBuf, pin::pin};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -15,11 +15,18 @@ use tolvo_archive::{
 use tolvo_model::{Digest, ProjectName};
 
 use super::{blocks::size_on_disk, objects::FileStore};
-use crate::{error::Error, stream::read_blocking, temp_file::available_space};
+use crate::{
+    error::Error,
+    stream::{read_blocking, run_blocking},
+    temp_file::available_space,
+};
 
 pub(super) const BLOBS: &str = "blobs";
 /// The most requests that one task has open to the file store.
 pub(super) const MAX_CONCURRENT_REQUESTS: usize = 16;
+/// In a directory, the sizes of this many blobs are looked up on one thread.
+const FILES_PER_TASK: usize = 512;
+const MAX_CONCURRENT_TASKS: usize = 4;
 
 /// Blobs that have arrived, and that their project does not have yet.
 pub struct NewBlobs {
@@ -90,9 +97,27 @@ impl FileStore {
         project: &ProjectName,
         digests: Vec<Digest>,
     ) -> Result<Vec<Option<u64>>, Error> {
+        if let Some(directory) = self.settings.directory(&self.data_dir) {
+            let paths: Vec<_> =
+                digests.iter().map(|digest| directory.join(key(project, digest).as_ref())).collect();
+            return file_sizes(paths).await;
+        }
         let size_of = |digest: Digest| async move {
             Ok(self.head(&key(project, &digest)).await?.map(|object| object.size))
         };
         stream::iter(digests).map(size_of).buffered(MAX_CONCURRENT_REQUESTS).try_collect().await
     }
+}
+
+/// The object store would start a task for each file, on dozens of threads that the allocator then keeps memory for.
+async fn file_sizes(paths: Vec<PathBuf>) -> Result<Vec<Option<u64>>, Error> {
+    let size_of = |path: &PathBuf| match fs::metadata(path) {
+        Ok(metadata) => Ok(Some(metadata.len())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::Io(error)),
+    };
+    let batches = stream::iter(paths).chunks(FILES_PER_TASK);
+    let sizes =
+        batches.map(|batch| run_blocking(move || batch.iter().map(size_of).collect::<Result<Vec<_>, _>>()));
+    sizes.buffered(MAX_CONCURRENT_TASKS).try_concat().await
 }
