@@ -32,12 +32,12 @@ is_known() { [[ -e $server/jobs/$1/job_state ]] && { ((history)) || ! is_finishe
 is_hidden() { [[ $dialect == torque && $(get_attribute "$1" Job_Owner) != "$current_user@"* ]]; }
 mark_finished() { set_attribute "$1" job_state "$(by_dialect C F)"; }
 
-# run_job ID WALLTIME_SECONDS OUTPUT_FILE SHELL: runs the job until it ends, is deleted or exceeds its
+# run_job ID WALLTIME_SECONDS OUTPUT_FILE SHELL [ARRAY_INDEX]: runs the job until it ends, is deleted or exceeds its
 # walltime.
 run_job() {
     local job=$server/jobs/$1 status='' shell
     (umask 077 && : >"$job/.spool" && cd && exec env -i HOME="$HOME" USER="$current_user" PATH=/bin:/usr/bin SHELL="$4" \
-        PBS_JOBID="$1" PBS_NODEFILE="$job/.nodes" setsid "$4" -l <<<"$job/.script" >>"$job/.spool" 2>&1) &
+        ${5:+"$(by_dialect PBS_ARRAYID PBS_ARRAY_INDEX)=$5"} PBS_JOBID="$1" PBS_NODEFILE="$job/.nodes" setsid "$4" -l <<<"$job/.script" >>"$job/.spool" 2>&1) &
     shell=$!
     set_attribute "$1" "$(by_dialect start_count run_count)" 1
     set_attribute "$1" job_state R
@@ -58,14 +58,21 @@ run_job() {
 }
 
 qsub() {
-    local option name=STDIN output=/dev/null held=0 seconds=21600 cpus=1 nodes=1 shell=bash id
-    while getopts A:N:S:hj:l:m:o:p:q:r: option; do
+    local option name=STDIN output=/dev/null held=0 seconds=21600 cpus=1 nodes=1 shell=bash number
+    local indices='' rerunnable=y index
+    while getopts "A:N:S:hj:l:m:o:p:q:r:$(by_dialect t: J:)" option; do
         [[ ! $option:${OPTARG:-} =~ ^l:(select|nodes)=([0-9]+) ]] || nodes=${BASH_REMATCH[2]}
         case $option:${OPTARG:-} in
         N:*) name=$OPTARG ;;
         S:*) shell=$OPTARG ;;
         o:*) output=$OPTARG ;;
         h:*) held=1 ;;
+        r:*) rerunnable=$OPTARG ;;
+        t:*) indices=$(expand_ranges "$OPTARG") ;;
+        J:*)
+            [[ $OPTARG =~ ^([0-9]+)-([0-9]+):([0-9]+)$ && ${BASH_REMATCH[1]} != "${BASH_REMATCH[2]}" ]] || fail 2 "qsub: illegal -J value"
+            indices=$(seq "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]}" "${BASH_REMATCH[2]}")
+            ;;
         # Some sites wrap qsub in a script of their own, which explains a refusal on stdout.
         A:spent) printf '%s\n' ----- 'The project has no hours left.' ----- && exit 1 ;;
         q:batch) ;;
@@ -75,9 +82,28 @@ qsub() {
         \?:*) exit 2 ;;
         esac
     done
+    [[ -z $indices || $dialect$rerunnable != openpbsn ]] || fail 2 "qsub: cannot submit non-rerunable Array Job"
     # The job's number is its line number in the accounting file.
     # shellcheck disable=SC2094 # The lock orders the write and the read.
-    id=$({ flock 9 && echo "$name" >&9 && wc -l <"$server/accounting"; } 9>>"$server/accounting").head.cluster.test
+    number=$({ flock 9 && echo "$name" >&9 && wc -l <"$server/accounting"; } 9>>"$server/accounting")
+    [[ -n $indices ]] || create_job "$number" "$name" "$output" '' "$@"
+    for index in $indices; do
+        create_job "${number}[$index]" "$(by_dialect "$name-$index" "$name")" \
+            "$(by_dialect "$output-$index" "${output//^array_index^/$index}")" "$index" "$@"
+    done
+    echo "$number${indices:+[]}.head.cluster.test"
+}
+
+# expand_ranges LIST: prints each number of a list such as 1-3,7.
+expand_ranges() {
+    local range
+    for range in ${1//,/ }; do seq "${range%-*}" "${range#*-}"; done
+}
+
+# create_job NUMBER NAME OUTPUT_FILE ARRAY_INDEX QSUB_ARGUMENT...: reads the other settings from the variables of `qsub`.
+create_job() {
+    local id=$1.head.cluster.test name=$2 output=$3 index=$4
+    shift 4
     mkdir "$server/jobs/$id"
     install -m 700 /dev/stdin "$server/jobs/$id/.script" < <(cat "${@:OPTIND}")
     seq -f node%g "$nodes" | sed p >"$server/jobs/$id/.nodes"
@@ -93,9 +119,8 @@ qsub() {
     else
         set_attribute "$id" job_state Q
         touch "$server/jobs/$id/.started"
-        setsid --fork "$0" --run "$id" "$seconds" "$output" "$shell" </dev/null >/dev/null 2>&1
+        setsid --fork "$0" --run "$id" "$seconds" "$output" "$shell" "$index" </dev/null >/dev/null 2>&1
     fi
-    echo "$id"
 }
 
 # Prints a job as `qstat -f` does, with long lines wrapped.
@@ -110,15 +135,20 @@ print_job() {
 }
 
 qstat() {
-    local status=0 wants_history=0 id
+    local status=0 wants_history=0 id ids=() element
     case $1 in
     --version) exec cat "$server/version" ;;
     -Bf) exec cat "$server/server" ;;
     -Qf) exec cat "$server/queues" ;;
     -x) wants_history=1 && shift ;;
     esac
+    [[ $1 != -t ]] || shift
     [[ $1 == -f && $wants_history$dialect != 1torque ]] || fail 2 "qstat: the stand-in knows only the full listing"
     for id in "${@:2}"; do
+        if [[ $id != *'[]'* ]]; then ids+=("$id") && continue; fi
+        for element in "$server/jobs/${id%%]*}"*; do ids+=("${element##*/}"); done
+    done
+    for id in "${ids[@]}"; do
         if ((wants_history && !history)); then
             echo "qstat: PBS is not configured to maintain job history $id" >&2
         elif ! is_known "$id"; then
@@ -148,11 +178,23 @@ qselect() {
     while read -r file; do
         id=$(basename "${file%/*}")
         if ! is_known "$id" || is_hidden "$id" || [[ $(get_attribute "$id" Job_Owner) != "$2@"* ]]; then continue; fi
-        if [[ $dialect == torque ]] || ((wants_history)) || ! is_finished "$id"; then echo "$id"; fi
-    done < <(grep -rlsx --include="$attribute" "${pattern[@]}" "$server/jobs")
+        # OpenPBS selects an array, and not its elements.
+        if [[ $dialect == torque ]]; then echo "$id"; elif ((wants_history)) || ! is_finished "$id"; then echo "${id/\[*\]/[]}"; fi
+    done < <(grep -rlsx --include="$attribute" "${pattern[@]}" "$server/jobs") | sort -u
 }
 
+# qdel (ID... | -t INDICES ARRAY)
 qdel() {
+    local id index ids=() status=0
+    if [[ $dialect$1 == torque-t ]]; then
+        for index in $(expand_ranges "$2"); do ids+=("${3/'[]'/[$index]}"); done
+        set -- "${ids[@]}"
+    fi
+    for id; do (delete_job "$id") || status=$?; done
+    exit "$status"
+}
+
+delete_job() {
     is_known "$1" || fail 153 "qdel: $(by_dialect 'nonexistent job id:' 'Unknown Job Id') $1"
     ! is_finished "$1" || fail "$(by_dialect 170 35)" \
         "qdel: $(by_dialect 'Request invalid for state of job MSG=invalid state for job - COMPLETE' 'Job has finished') $1"

@@ -1,6 +1,7 @@
 //! Measures Tolvo and its baselines in one run. `docs/performance.md` describes the method.
 
 mod active_jobs;
+mod arrays;
 mod data;
 mod empty_server;
 mod gateway;
@@ -20,7 +21,7 @@ use report::Report;
 // Linking `tolvo` gives the empty server the same allocator as the real program.
 use tolvo as _;
 
-const PARTS: [&str; 18] = [
+const PARTS: [&str; 19] = [
     "slurm",
     "accept",
     "limit",
@@ -39,6 +40,7 @@ const PARTS: [&str; 18] = [
     "data",
     "builds",
     "inside",
+    "arrays",
 ];
 
 #[tokio::main]
@@ -70,6 +72,7 @@ async fn main() {
             "data" => data::measure_transfers(&mut report).await,
             "builds" => data::measure_builds(&mut report).await,
             "inside" => inside::measure(&mut report).await,
+            "arrays" => arrays::measure(&mut report).await,
             _ => panic!("the parts are {}", PARTS.join(", ")),
         }
     }

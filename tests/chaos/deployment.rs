@@ -132,9 +132,9 @@ impl Deployment {
         }
     }
 
-    /// Returns the path of the witness file that the job with this number writes.
-    pub fn witness(&self, number: u32) -> PathBuf {
-        self.witness.path().join(number.to_string())
+    /// Returns the path of the witness file that a task of the job with this number writes.
+    pub fn witness(&self, number: u32, task: u32) -> PathBuf {
+        self.witness.path().join(format!("{number}-{task}"))
     }
 
     pub async fn redis_command(&self, command_line: &str) -> String {

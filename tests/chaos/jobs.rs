@@ -19,6 +19,8 @@ pub struct ChaosJob {
     pub number: u32,
     /// If this is `None`, Tolvo chooses the cluster and may move the job.
     cluster: Option<&'static str>,
+    /// A job with more than one task is an array, which a batch cluster gets as a native array.
+    tasks: u32,
     exit_code: u8,
     seconds_per_line: f32,
     cancel_after: Option<Duration>,
@@ -63,6 +65,7 @@ impl ChaosJob {
         Self {
             number,
             cluster: clusters[random.random_range(..clusters.len())],
+            tasks: if number.is_multiple_of(10) { 3 } else { 1 },
             exit_code: if random.random_bool(0.2) { random.random_range(1..100) } else { 0 },
             seconds_per_line: [0.0, 0.1, 0.5][random.random_range(..3_usize)],
             cancel_after: random
@@ -73,16 +76,17 @@ impl ChaosJob {
 
     fn spec(&self) -> Value {
         let Self { number, exit_code, seconds_per_line, cluster, .. } = self;
-        let witness = format!("$TOLVO_VOLUME_WITNESS/{number}");
+        let witness = format!("$TOLVO_VOLUME_WITNESS/{number}-$TOLVO_TASK_INDEX");
         let script = format!(
             "echo began >> {witness}; for line in $(seq {LOG_LINES}); do echo {number} $line; sleep {seconds_per_line}; done; echo ended >> {witness}; exit {exit_code}"
         );
         let placement = json!({"clusters": cluster.as_slice()});
         let resources = json!({"cpus_per_task": 0.02, "memory": "128Mi"});
-        merged(
-            &shell(&script),
-            &json!({"volumes": ["witness"], "placement": placement, "resources": resources}),
-        )
+        let mut fields = json!({"volumes": ["witness"], "placement": placement, "resources": resources});
+        if self.tasks > 1 {
+            fields["array"] = json!({"indices": format!("0-{}", self.tasks - 1)});
+        }
+        merged(&shell(&script), &fields)
     }
 
     /// Submits the job, cancels it if `cancel_after` is set, and returns the id that a gateway acknowledged.
@@ -121,19 +125,27 @@ impl ChaosJob {
         unreachable!("a cycle has no end")
     }
 
-    /// Compares the job's record and log with its witness file, and adds the result to `tally`.
+    /// Compares the record and the log of each task with its witness file, and adds the results to `tally`.
     pub async fn verify(&self, id: &str, api: &Api, deployment: &Deployment, tally: &mut Tally) {
-        let witness = fs::read_to_string(deployment.witness(self.number)).unwrap_or_default();
-        let reply = api.get(&format!("jobs/{id}")).await;
-        let job: Value = serde_json::from_slice(&reply.bytes).unwrap();
+        let reply = api.get(&format!("jobs/{id}/tasks")).await;
+        let page: Value = serde_json::from_slice(&reply.bytes).unwrap();
+        for index in 0..self.tasks {
+            let witness = fs::read_to_string(deployment.witness(self.number, index)).unwrap_or_default();
+            self.verify_task(id, &page["items"][index as usize], &witness, api, tally).await;
+        }
+    }
+
+    async fn verify_task(&self, id: &str, task: &Value, witness: &str, api: &Api, tally: &mut Tally) {
         let mut record_if = |violation, is_violated: bool| {
             if is_violated {
-                tally.violations.push((violation, format!("its witness file has {witness:?}: {job}")));
+                tally
+                    .violations
+                    .push((violation, format!("its witness file has {witness:?}: job {id}, {task}")));
             }
         };
-        let is_cancelled = job["state"] == "cancelled";
-        let is_lost = !job["finished_at"].is_string()
-            || job["failure"]["cause"] == "lost"
+        let is_cancelled = task["state"] == "cancelled";
+        let is_lost = !task["finished_at"].is_string()
+            || task["failure"]["cause"] == "lost"
             || (witness.is_empty() && !is_cancelled);
         record_if(Violation::Lost, is_lost);
         record_if(Violation::RanTwice, witness.matches("began").count() > 1);
@@ -142,12 +154,12 @@ impl ChaosJob {
         }
         let state = if self.exit_code == 0 { "succeeded" } else { "failed" };
         let matches_witness =
-            witness.ends_with("ended\n") && job["state"] == state && job["exit_code"] == self.exit_code;
+            witness.ends_with("ended\n") && task["state"] == state && task["exit_code"] == self.exit_code;
         let has_wrong_state = if is_cancelled { self.cancel_after.is_none() } else { !matches_witness };
         record_if(Violation::WrongState, has_wrong_state);
 
         let expected_log: String = (1..=LOG_LINES).map(|line| format!("{} {line}\n", self.number)).collect();
-        let chunk = api.get(&format!("jobs/{id}/logs/chunks")).await.expect(200);
+        let chunk = api.get(&format!("jobs/{id}/logs/chunks?task={}", task["index"])).await.expect(200);
         let log = chunk["text"].as_str().unwrap();
         // The shell of a cancelled job may print "Terminated", which is not part of the job's output.
         let job_output: String =
@@ -158,9 +170,9 @@ impl ChaosJob {
             expected_log.starts_with(&job_output)
         };
         if !(has_no_gap && chunk["complete"] == true) {
-            tally.violations.push((Violation::LogGap, format!("its log is {chunk}: {job}")));
+            tally.violations.push((Violation::LogGap, format!("its log is {chunk}: job {id}, {task}")));
         }
-        let cluster = job["cluster"].as_str().unwrap_or("nowhere");
-        *tally.outcomes.entry(format!("{} {cluster}", job["state"].as_str().unwrap())).or_default() += 1;
+        let cluster = task["cluster"].as_str().unwrap_or("nowhere");
+        *tally.outcomes.entry(format!("{} {cluster}", task["state"].as_str().unwrap())).or_default() += 1;
     }
 }

@@ -9,7 +9,7 @@ use tolvo_tests::{Program, Site, conformance::Target, eventually, merged, ok_if,
 use crate::{
     bed, campus_bed,
     kubernetes_bed::{IMAGE, Kubernetes, kubectl, new_namespace},
-    slurm_bed::{self, GRANT, SSH_PORT, count_native_jobs, share_the_bed, ssh_settings, trust_host},
+    slurm_bed::{self, GRANT, SSH_PORT, share_the_bed, ssh_settings, trust_host},
 };
 
 /// Returns a site with both clusters, and the name of its Kubernetes namespace.
@@ -137,10 +137,11 @@ async fn an_imported_slurm_array_sees_its_variables_and_names_its_files() {
     let script = "#!/bin/bash\n#SBATCH --array=2-7:3 --output=sweep/%A_%3a.out
         srun echo $SLURM_ARRAY_{JOB_ID,TASK_{ID,COUNT,MIN,MAX,STEP}}";
     let id = api.submit_file(script).await;
-    api.wait_for_state(&id, "succeeded").await;
-    let written = fs::read_to_string(bed("slurm").join(format!("home/alice0/sweep/{id}_005.out"))).unwrap();
-    assert_eq!(written, format!("{id} 5 2 2 5 3\n"));
-    assert_eq!(count_native_jobs(&id).await, 2);
+    let job = api.wait_for_state(&id, "succeeded").await;
+    let (array, _) = job["native_id"].as_str().unwrap().split_once('_').unwrap();
+    let written =
+        fs::read_to_string(bed("slurm").join(format!("home/alice0/sweep/{array}_005.out"))).unwrap();
+    assert_eq!(written, format!("{array} 5 2 2 5 3\n"));
 
     let one_index =
         merged(&api.job(&id).await["spec"], &json!({"array": {"indices": "5", "part_of": "2-7:3"}}));

@@ -37,6 +37,7 @@ mod logins_bed;
 mod logs_in_s3;
 mod manual;
 mod multi_node;
+mod native_arrays;
 mod notebooks;
 mod openapi;
 mod pbs;

@@ -4,7 +4,13 @@
 use serde_json::{Value, json};
 use tolvo_tests::{Api, Site, SlurmBed, conformance::Target, eventually, merged, ok_if, shell};
 
-use crate::slurm_bed::until_native_id;
+use crate::{
+    native_arrays::{
+        assert_tasks_share_a_submission_and_nothing_else,
+        assert_waiting_tasks_are_cancelled_without_their_siblings,
+    },
+    slurm_bed::until_native_id,
+};
 
 struct Release {
     bed: SlurmBed,
@@ -131,6 +137,13 @@ macro_rules! release_tests {
             #[ignore = "tests/run full runs it"]
             async fn a_job_that_slurm_has_forgotten_ends_by_slurms_message() {
                 forgotten_jobs_end_by_slurms_messages(Release::new($bed)).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "tests/run full runs it"]
+            async fn tasks_share_a_native_array_and_are_cancelled_one_by_one() {
+                assert_tasks_share_a_submission_and_nothing_else(&Release::new($bed)).await;
+                assert_waiting_tasks_are_cancelled_without_their_siblings(&Release::new($bed)).await;
             }
 
             #[tokio::test]

@@ -13,6 +13,7 @@ mod inventory;
 mod kept_replies;
 mod log_reading;
 mod metering;
+mod native_arrays;
 mod observe;
 mod poll_state;
 mod port_forwarding;

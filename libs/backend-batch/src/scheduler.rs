@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tolvo_backend::{ClusterError, ClusterErrorKind, Launch, PoolSettings};
 use tolvo_model::{
-    ByteSize, Cause, ClusterKind, Cpus, Failure, PoolName, Timespan, Timestamp, Waiting,
+    AttemptName, ByteSize, Cause, ClusterKind, Cpus, Failure, PoolName, Timespan, Timestamp, Waiting,
     access::{Association, Qos, SiteAccess},
     cluster::Inventory,
     names::UnixUser,
+    native_array::ElementId,
     observation::SubmitOutcome,
-    pool::Pool,
+    pool::{Pool, PoolAddress},
     record::Attempt,
     site_options::SiteOptions,
 };
@@ -18,6 +19,9 @@ use crate::{
     refusal::UserLimit,
     transport::{Account, Reply, SchedulerQuery, SchedulerScripts},
 };
+
+/// Slurm's default for `MaxArraySize`.
+pub(crate) const DEFAULT_ARRAY_INDEX_LIMIT: u32 = 1001;
 
 /// Everything that differs between schedulers. No method does I/O: each builds arguments or parses a reply.
 pub(crate) trait Scheduler: Send + Sync {
@@ -51,6 +55,12 @@ pub(crate) trait Scheduler: Send + Sync {
 
     /// The arguments of `scheduler_submit` that follow the attempt's name.
     fn submit_options(&self, launch: &Launch) -> Vec<String>;
+
+    /// Divides tasks of one job among as few native arrays as the scheduler allows. `tasks` is sorted. A task that is in none
+    /// of them is submitted by itself.
+    fn plan_arrays(&self, _tasks: &[u32], _pool: &PoolAddress, _features: SiteFeatures) -> Vec<ArrayPlan> {
+        Vec::new()
+    }
 
     /// Shows submit options as the lines of a batch script, which is the form in which people know them.
     fn directives(&self, options: &[String]) -> Vec<String>;
@@ -86,6 +96,25 @@ pub(crate) trait Scheduler: Send + Sync {
     fn delivers_kill_message_late(&self) -> bool;
 }
 
+/// One native array that is to be submitted.
+#[derive(Debug, PartialEq)]
+pub(crate) struct ArrayPlan {
+    /// The task that the element 0 would stand for.
+    pub(crate) first_task: u32,
+    pub(crate) tasks: Vec<u32>,
+    /// The submit options that name the elements.
+    pub(crate) options: Vec<String>,
+}
+
+/// Lists sorted numbers as ranges, such as `1-3,7`.
+pub(crate) fn format_ranges(numbers: &[u32]) -> String {
+    let format_range = |range: &[u32]| match range {
+        [first, .., last] => format!("{first}-{last}"),
+        single => single.iter().map(u32::to_string).collect(),
+    };
+    numbers.chunk_by(|number, next| next - number == 1).map(format_range).collect::<Vec<_>>().join(",")
+}
+
 /// What the inventory queries have found.
 pub(crate) struct Discovery {
     pub(crate) inventory: Inventory,
@@ -108,12 +137,18 @@ pub(crate) struct SiteFeatures {
     pub(crate) keeps_history: bool,
     /// Whether the scheduler makes the commands of a busy account wait.
     pub(crate) throttles_accounts: bool,
+    /// The indices of a native array must be below this.
+    pub(crate) array_index_limit: u32,
 }
 
 impl SiteFeatures {
     /// The values to assume before the first inventory. With these, no job that exists can appear to be absent.
-    pub(crate) const CONSERVATIVE: Self =
-        Self { hides_jobs: true, keeps_history: false, throttles_accounts: false };
+    pub(crate) const CONSERVATIVE: Self = Self {
+        hides_jobs: true,
+        keeps_history: false,
+        throttles_accounts: false,
+        array_index_limit: DEFAULT_ARRAY_INDEX_LIMIT,
+    };
 
     /// Returns how many jobs one account may submit or cancel at once. If the scheduler throttles the commands, a larger
     /// batch would time out.
@@ -214,9 +249,12 @@ pub(crate) struct NativeJob {
 }
 
 impl NativeJob {
-    pub(crate) fn new(attempt_name: &str, id: &str, state_text: &str, state: JobState) -> Self {
+    /// `name` is that of an attempt, or of the native array that the job is an element of.
+    pub(crate) fn new(name: &str, id: &str, state_text: &str, state: JobState) -> Self {
+        let of_element =
+            ElementId::parse(id).and_then(|element| AttemptName::of_element(name, element.index));
         Self {
-            attempt_name: attempt_name.to_owned(),
+            attempt_name: of_element.map_or_else(|| name.to_owned(), |attempt| attempt.to_string()),
             is_matched_by_name_only: false,
             id: id.to_owned(),
             user: None,

@@ -18,7 +18,7 @@ pub(crate) use file_channel::{
 pub(crate) use interface::{Account, FileSelection, SearchRoot, Transport};
 pub(crate) use local::LocalShell;
 pub(crate) use operation::{
-    AttemptInput, InventoryPart, LongCommand, NativeJobRef, Operation, SchedulerQuery,
+    ArrayInput, AttemptInput, InventoryPart, LongCommand, NativeJobRef, Operation, SchedulerQuery,
 };
 pub(crate) use reply::{Reply, last_lines};
 pub(crate) use shell::{SchedulerScripts, ShellTransport, probe_script};

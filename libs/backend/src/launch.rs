@@ -23,6 +23,8 @@ pub struct Launch {
     /// The number of the attempt within the task.
     pub attempt: u32,
     pub assignment: Assignment,
+    /// The number that an imported script sees as its array's id, unless this launch puts the whole array in a scheduler.
+    pub array_id: u64,
     /// The files that are put in place before the command starts, in order.
     pub layers: Vec<Layer>,
     pub build_files: BuildFiles,
@@ -51,6 +53,7 @@ impl Launch {
         let secrets = variables.into_iter().map(|variable| (variable, Secret::new(HIDDEN))).collect();
 
         Self {
+            array_id: job.origin.as_ref().map_or(&job.id, |origin| &origin.job_id).substitute_array_id(),
             name,
             job,
             task,
@@ -112,15 +115,14 @@ impl Launch {
             || manifest_variables.into_iter().flatten().any(|entry| entry["name"] == variable)
     }
 
-    /// Returns the variables in which an imported job file expects its scheduler to describe its array. Each task is a
-    /// separate native job, so the array's id is Tolvo's job id.
+    /// Returns the variables in which an imported job file expects its scheduler to describe its array.
     fn native_array_variables(&self) -> Vec<(&str, String)> {
         let Some((indices, kind)) = self.job.spec.whole_array().zip(self.job.spec.imported_from) else {
             return Vec::new();
         };
 
         let value_of = |variable: ArrayVariable| match variable {
-            ArrayVariable::ArrayId => self.job.id.to_string(),
+            ArrayVariable::ArrayId => self.array_id.to_string(),
             ArrayVariable::TaskIndex => self.task.to_string(),
             ArrayVariable::TaskCount => indices.count().to_string(),
             ArrayVariable::FirstIndex => indices.first().unwrap_or(0).to_string(),

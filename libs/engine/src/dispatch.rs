@@ -202,6 +202,10 @@ struct PendingDecision<'j> {
 }
 
 impl PendingDecision<'_> {
+    fn may_join_array(&self) -> bool {
+        matches!(&self.change, Change::Decided { decision: Decision::Assign(assignment), .. } if assignment.may_join_array)
+    }
+
     fn is_held_by_its_project(&self) -> bool {
         use FindingCode::{HeldForBudget, HeldForQuota, NoPool, NotAMember};
 
@@ -271,9 +275,14 @@ async fn apply_decisions(
     batch: &Batch,
     queues: &mut Queues,
 ) -> NextRound {
-    let cutoff = decisions
+    let first = decisions
         .iter()
         .position(|decision| !decision.is_hold && batch.last_of_queue.contains(&decision.key));
+    // The tasks that are going to share a native array are stored together.
+    let cutoff = first.map(|first| {
+        let joins_first = |next: &&PendingDecision| next.key == decisions[first].key && next.may_join_array();
+        first + decisions[first + 1..].iter().take_while(joins_first).count()
+    });
     if let Some(last) = cutoff {
         decisions.truncate(last + 1);
     }

@@ -2,11 +2,7 @@
 
 use tolvo_model::{JobSpec, OptionValue};
 
-use crate::{
-    parsed_job::ParsedJob,
-    setting::Permission,
-    streams::{ArrayTask, Streams},
-};
+use crate::{parsed_job::ParsedJob, setting::Permission, streams::Streams};
 
 /// The functions that read one batch scheduler's scripts and check its options.
 pub(crate) struct BatchFormat {
@@ -33,5 +29,5 @@ pub(crate) struct BatchFormat {
     pub(crate) omit_error: fn(&str) -> Option<String>,
     /// Whether the job's wrapper applies the option, so that the scheduler never sees it.
     pub(crate) is_stream: fn(&str) -> bool,
-    pub(crate) streams: fn(&JobSpec, Option<ArrayTask>) -> Streams,
+    pub(crate) streams: fn(&JobSpec, Option<u32>) -> Streams,
 }

@@ -2,11 +2,7 @@
 
 use tolvo_model::{ClusterKind, JobSpec};
 
-use crate::{
-    batch_format::BatchFormat,
-    pbs, slurm,
-    streams::{ArrayTask, Streams},
-};
+use crate::{batch_format::BatchFormat, pbs, slurm, streams::Streams};
 
 /// The form that a scheduler's job files and native settings take.
 pub(crate) enum NativeFormat {
@@ -38,7 +34,7 @@ pub(crate) fn batch_format(kind: ClusterKind) -> Option<BatchFormat> {
 
 impl Streams {
     /// Returns the files that the job's streams go to on a cluster of this kind.
-    pub fn of(spec: &JobSpec, kind: ClusterKind, array_task: Option<ArrayTask>) -> Self {
-        batch_format(kind).map(|format| (format.streams)(spec, array_task)).unwrap_or_default()
+    pub fn of(spec: &JobSpec, kind: ClusterKind, array_index: Option<u32>) -> Self {
+        batch_format(kind).map(|format| (format.streams)(spec, array_index)).unwrap_or_default()
     }
 }

@@ -1,7 +1,5 @@
 //! The files that a batch script's standard streams are redirected to, in addition to the job's log.
 
-use tolvo_model::JobId;
-
 /// The redirections of one job. Relative paths start at the job's working directory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Streams {
@@ -25,6 +23,8 @@ pub enum PathSegment {
     Name,
     /// The scheduler's job id up to its first dot, padded with zeros to this width.
     Number(usize),
+    /// The number that the job's script sees as the id of its array, padded with zeros to this width.
+    ArrayId(usize),
     /// The scheduler's complete job id.
     Id,
     /// How often the scheduler has restarted the job, padded with zeros to this width.
@@ -36,13 +36,6 @@ pub enum PathSegment {
     UnlessDirectory(String),
     /// If the path so far is a directory, the remaining segments name a file in it. Otherwise the path ends here.
     InDirectory,
-}
-
-/// One task of an array job.
-#[derive(Clone, Copy)]
-pub struct ArrayTask<'a> {
-    pub array: &'a JobId,
-    pub index: u32,
 }
 
 /// Replaces every character of `name` that could change a path or make it look like an option.

@@ -14,6 +14,12 @@ pub struct Array {
     /// The tasks that ended without being opened, grouped by how they ended.
     pub closed: Vec<(Indices, Ending)>,
     pub settled: SettledSummary,
+    /// Whether the tasks are meant to go into one native array, as those of an imported script are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stays_together: bool,
+    /// The scheduler's id for the array, if all tasks went into one native array with their own indices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native_id: Option<u64>,
     /// The value of [`Task::is_unverified`](crate::record::Task::is_unverified) for the unopened tasks.
     #[serde(rename = "in_doubt", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unverified: bool,

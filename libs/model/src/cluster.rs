@@ -45,7 +45,7 @@ pub struct ClusterPolicy {
     pub weight: u32,
     /// The longest time for which a job whose MIG slice is busy is kept out of the cluster's queue.
     pub hold_limit: Timespan,
-    /// The maximum number of tasks of one array that may wait in the cluster's queue.
+    /// The maximum number of submissions of one array that may wait in the cluster's queue.
     pub array_window: NonZeroU32,
     /// Whether owners may run further commands inside their jobs.
     pub allows_exec: bool,

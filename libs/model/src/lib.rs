@@ -30,6 +30,7 @@ pub mod label_syntax;
 pub mod locality;
 pub mod measurement;
 pub mod names;
+pub mod native_array;
 pub mod observation;
 pub mod peer;
 pub mod pod_defaults;

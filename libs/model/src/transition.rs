@@ -23,7 +23,6 @@ use jiff::Timestamp;
 pub use self::change::{Change, Decision, Fact, Resolution};
 use self::retry::RetryPolicy;
 use crate::{
-    array::Array,
     names::AttemptName,
     record::{Progress, StoredAs, Task, Tasks},
     spec::{Indices, JobSpec, Notify},
@@ -33,9 +32,7 @@ use crate::{
 impl Progress {
     /// Returns the first record of a job with this spec. Its size does not depend on the number of tasks.
     pub fn of(spec: &JobSpec) -> Self {
-        let max_parallel = spec.array.as_ref().and_then(|array| array.max_parallel);
-        let array =
-            spec.indices().map(|unopened| Box::new(Array { max_parallel, unopened, ..Array::default() }));
+        let array = spec.indices().map(|indices| Box::new(arrays::new_array(spec, indices)));
         let awaits =
             spec.after.iter().filter_map(|dependency| Some((dependency.job.parse().ok()?, dependency.when)));
         let mut progress = Self {
@@ -77,6 +74,7 @@ impl Progress {
 
         next.mark_late_updates(self);
         next.add_collected_files(self, now);
+        next.record_native_array_id();
         next.open_tasks(Some(now));
         took_effect.contains(&true).then_some((next, took_effect))
     }

@@ -1,10 +1,10 @@
 //! Converts a stored job or task to the API's document, redacted for the caller's role.
 
 use tolvo_model::{
-    ByteSize, JobSpec, Role, Timestamp,
+    ByteSize, JobSpec, Role, Timestamp, Warning, WarningCode,
     kept_files::KeptFiles,
     names::JobKey,
-    record::{Attempt, Job, Task, TaskStage},
+    record::{Attempt, Job, Progress, Submission, Task, TaskStage},
     status::Ending,
 };
 use tolvo_store::Polls;
@@ -30,9 +30,11 @@ impl Scope {
         let on_behalf_of = submission.on_behalf_of();
         let is_summary = submission.is_summary();
         let has_env = submission.has_env();
+        let array_warning = substitute_id_warning(&submission, &progress);
         let mut spec = submission.spec;
         spec.native.hide_secrets();
         let mut warnings = submission.warnings;
+        warnings.extend(array_warning);
         if let Some(outputs) = attempt.and_then(|attempt| attempt.outputs.as_ref()) {
             warnings.extend_from_slice(&outputs.warnings);
         }
@@ -177,4 +179,16 @@ fn attempt_view(task: &Task, attempt: &Attempt) -> tolvo_api::Attempt {
         started_at: attempt.started_at,
         finished_at: ending.map(|ending| ending.at),
     }
+}
+
+/// Warns the author of an imported array whose tasks see an array id that no scheduler knows.
+fn substitute_id_warning(job: &Submission, progress: &Progress) -> Option<Warning> {
+    let array = progress.array.as_ref().filter(|_| job.spec.is_imported_script())?;
+    (array.native_id.is_none() && progress.started_at().is_some()).then(|| {
+        let id = job.id.substitute_array_id();
+        let message = format!(
+            "the tasks are not in one native array, so they all see {id} as the array's id, which names no job in the scheduler"
+        );
+        Warning::new(WarningCode::Changed, message).about("array")
+    })
 }

@@ -1,56 +1,100 @@
-//! Limits how many tasks of one array wait in each cluster, so that an array cannot flood a scheduler's queue.
+//! Limits how many submissions of one array wait in each cluster, so that an array cannot flood a scheduler's queue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tolvo_model::{
-    ClusterName, State, WaitReason,
-    record::{Attempt, AttemptPhase, Progress},
+    ClusterKind, ClusterName, JobSpec, PoolName, State, WaitReason,
+    native_array::{ElementId, NATIVE_ARRAY_TASKS},
+    pool::PbsDialect,
+    record::{Assignment, Attempt, AttemptPhase, Progress},
 };
 
-use crate::ranking::Fit;
+use crate::{evaluation::TargetPool, ranking::Fit};
 
-/// How many of one array's tasks are waiting in each cluster, or are on their way there.
+/// Whether the job's tasks can be submitted to the pool in native arrays.
+pub(crate) fn may_join_array(spec: &JobSpec, target: &TargetPool) -> bool {
+    // OpenPBS takes an array only if it may run the elements again.
+    let is_openpbs = target.pool.address.pbs.as_ref().is_some_and(|pbs| pbs.dialect == PbsDialect::OpenPbs);
+    let rerunnable = spec.native.option(ClusterKind::Pbs, "rerunnable");
+    let forbids_reruns = spec.is_retried() || rerunnable.is_some_and(|value| value.to_string() == "n");
+    spec.is_array() && target.policy.kind.descriptor().has_native_arrays && !(is_openpbs && forbids_reruns)
+}
+
+/// What one array has waiting in each cluster, or on its way there.
 #[derive(Default)]
-pub(crate) struct ArrayWindow(BTreeMap<ClusterName, u32>);
+pub(crate) struct ArrayWindow {
+    by_cluster: BTreeMap<ClusterName, Submissions>,
+    /// Whether all tasks are meant for one native array, and none has been submitted yet.
+    is_gathering_all: bool,
+    /// The pool that gets that native array.
+    chosen_pool: Option<(ClusterName, PoolName)>,
+}
+
+#[derive(Default)]
+struct Submissions {
+    single_tasks: usize,
+    native_arrays: BTreeSet<u64>,
+    /// The tasks of the next native array. Only one is sent at a time, so a site's limit turns few tasks away.
+    unconfirmed_elements: usize,
+    /// Whether the site's own limit has been reached.
+    is_closed: bool,
+}
 
 impl ArrayWindow {
     /// Counts the job's waiting tasks. The window of a job that is not an array is empty.
     pub(crate) fn of(progress: &Progress) -> Self {
-        let mut window = Self::default();
-        if progress.array.is_none() {
-            return window;
-        }
+        let Some(array) = &progress.array else { return Self::default() };
+        let is_gathering_all = array.stays_together && progress.attempts().next().is_none();
+        let mut window = Self { is_gathering_all, ..Self::default() };
 
         for task in progress.tasks.iter().filter(|task| task.state() < State::Running) {
             let attempt = task.live_attempt();
             if let Some(destination) =
                 attempt.and_then(|attempt| attempt.withdrawal.as_ref()?.destination.as_deref())
             {
-                window.add_task(&destination.cluster);
+                window.add_task(destination);
             } else if let Some(assignment) = task.assignment() {
-                if attempt.is_some_and(has_hit_submit_limit) {
-                    window.close(&assignment.cluster);
-                } else {
-                    window.add_task(&assignment.cluster);
+                match attempt.and_then(|attempt| attempt.native_id.as_deref()).map(ElementId::parse) {
+                    _ if attempt.is_some_and(has_hit_submit_limit) => {
+                        window.of_cluster(assignment).is_closed = true
+                    }
+                    Some(Some(element)) => {
+                        _ = window.of_cluster(assignment).native_arrays.insert(element.array)
+                    }
+                    Some(None) => window.of_cluster(assignment).single_tasks += 1,
+                    None => window.add_task(assignment),
                 }
             }
         }
         window
     }
 
-    pub(crate) fn add_task(&mut self, cluster: &ClusterName) {
-        let waiting = self.0.entry(cluster.clone()).or_default();
-        *waiting = waiting.saturating_add(1);
+    /// Adds a task that its cluster does not have yet.
+    pub(crate) fn add_task(&mut self, assignment: &Assignment) {
+        if !assignment.may_join_array {
+            self.of_cluster(assignment).single_tasks += 1;
+            return;
+        }
+        self.of_cluster(assignment).unconfirmed_elements += 1;
+        if self.is_gathering_all {
+            self.chosen_pool.get_or_insert_with(|| (assignment.cluster.clone(), assignment.pool.clone()));
+        }
     }
 
-    /// Whether one more task may be sent to the cluster of `fit`.
+    /// Whether one more task may be sent to the pool of `fit`.
     pub(crate) fn has_room_for(&self, fit: &Fit) -> bool {
-        self.0.get(&fit.assignment.cluster).is_none_or(|waiting| *waiting < fit.array_window)
+        let assignment = &fit.assignment;
+        if let Some((cluster, pool)) = &self.chosen_pool {
+            return *cluster == assignment.cluster && *pool == assignment.pool;
+        }
+        let Some(waiting) = self.by_cluster.get(&assignment.cluster) else { return true };
+        !waiting.is_closed
+            && waiting.single_tasks + waiting.native_arrays.len() < fit.array_window as usize
+            && waiting.unconfirmed_elements < NATIVE_ARRAY_TASKS
     }
 
-    /// Lets no more tasks go to the cluster, whatever its `array_window` is.
-    fn close(&mut self, cluster: &ClusterName) {
-        self.0.insert(cluster.clone(), u32::MAX);
+    fn of_cluster(&mut self, assignment: &Assignment) -> &mut Submissions {
+        self.by_cluster.entry(assignment.cluster.clone()).or_default()
     }
 }
 

@@ -22,7 +22,7 @@ use tolvo_model::{
 
 use self::sizing::Sizing;
 use crate::{
-    batch_script,
+    array_window, batch_script,
     evaluation::{Evaluation, TargetPool},
 };
 
@@ -99,6 +99,7 @@ pub(crate) fn evaluate<'a>(
         volumes: volumes.collect(),
         has_files: spec.has_files(),
         has_checkpoint: !spec.checkpoint.is_empty(),
+        may_join_array: array_window::may_join_array(spec, &target),
         has_ports_without_exec: !spec.ports.is_empty() && !target.policy.allows_exec,
         cpus_per_task,
         ranks: spec.ranks(),

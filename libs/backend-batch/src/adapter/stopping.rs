@@ -2,14 +2,26 @@
 
 use futures::future::join_all;
 use tolvo_backend::{CleanupOutcome, ClusterError};
-use tolvo_model::{cleanup::PendingCleanup, observation::WithdrawOutcome, record::Attempt};
+use tolvo_model::{
+    State,
+    cleanup::PendingCleanup,
+    native_array::{ElementId, NATIVE_ARRAY_TASKS},
+    observation::WithdrawOutcome,
+    record::Attempt,
+};
 
 use super::{
     batching::{MAX_OPERATIONS_PER_CALL, UNLIMITED, in_batches_by_account},
     cluster::BatchCluster,
     request_budget::Purpose,
 };
-use crate::transport::{Account, NativeJobRef, Operation, Reply};
+use crate::{
+    scheduler::RequestCost,
+    transport::{Account, NativeJobRef, Operation, Reply},
+};
+
+/// How many native arrays of the usual size the attempts of one call can belong to.
+const MAX_ARRAYS_PER_CALL: usize = MAX_OPERATIONS_PER_CALL.div_ceil(NATIVE_ARRAY_TASKS) + 1;
 
 impl BatchCluster {
     pub(super) async fn cancel_attempts(&self, attempts: &[&Attempt]) -> Vec<Result<(), ClusterError>> {
@@ -39,21 +51,44 @@ impl BatchCluster {
         attempts: &[&Attempt],
         operation: fn(NativeJobRef) -> Operation,
     ) -> Vec<Result<Reply, ClusterError>> {
-        let mut operations = Vec::new();
-        for attempt in attempts {
-            operations.push((Account::of(&attempt.assignment.access), operation(NativeJobRef::of(attempt))));
-        }
-        in_batches_by_account(operations, UNLIMITED, |account, batch| self.stop_in_account(account, batch))
-            .await
+        let by_account =
+            attempts.iter().map(|attempt| (Account::of(&attempt.assignment.access), *attempt)).collect();
+        in_batches_by_account(by_account, UNLIMITED, |account, batch| {
+            self.stop_in_account(account, batch, operation)
+        })
+        .await
     }
 
-    /// The account queues for one turn at a time, so its many cancels do not delay those of another account.
+    /// One request cancels many waiting elements of a native array. They go first, so that few more of them start.
     async fn stop_in_account(
         &self,
         account: Account<'_>,
-        mut operations: Vec<Operation>,
+        attempts: Vec<&Attempt>,
+        operation: fn(NativeJobRef) -> Operation,
     ) -> Vec<Result<Reply, ClusterError>> {
+        let operations = |of_waiting_elements: bool| {
+            let chosen = attempts.iter().filter(|attempt| is_waiting_element(attempt) == of_waiting_elements);
+            chosen.map(|attempt| operation(NativeJobRef::of(attempt))).collect()
+        };
         let cost = self.scheduler.cancel_cost();
+        let cost_of_elements = RequestCost::per_call(cost.of(MAX_ARRAYS_PER_CALL));
+        let mut of_elements =
+            self.stop_within_budget(account, operations(true), cost_of_elements).await.into_iter();
+        let mut of_others = self.stop_within_budget(account, operations(false), cost).await.into_iter();
+
+        let result_of = |attempt: &&Attempt| {
+            if is_waiting_element(attempt) { of_elements.next() } else { of_others.next() }
+        };
+        attempts.iter().filter_map(result_of).collect()
+    }
+
+    /// The account queues for one turn at a time, so its many cancels do not delay those of another account.
+    async fn stop_within_budget(
+        &self,
+        account: Account<'_>,
+        mut operations: Vec<Operation>,
+        cost: RequestCost,
+    ) -> Vec<Result<Reply, ClusterError>> {
         let max_jobs_at_once = self.site_features().max_jobs_at_once();
 
         let mut results = Vec::new();
@@ -110,6 +145,10 @@ impl BatchCluster {
         }
         outcomes
     }
+}
+
+fn is_waiting_element(attempt: &Attempt) -> bool {
+    attempt.state() == State::Pending && attempt.native_id.as_deref().and_then(ElementId::parse).is_some()
 }
 
 fn parse_withdraw_reply(reply: Reply) -> WithdrawOutcome {

@@ -1,6 +1,6 @@
 //! Submits attempts: it creates their directories and calls the scheduler.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use tolvo_backend::Launch;
 use tolvo_model::{
@@ -33,8 +33,32 @@ impl BatchCluster {
         expires_at: Timestamp,
     ) -> Vec<SubmitOutcome> {
         let expires_at = expires_at - MAX_CLOCK_SKEW;
+        let (arrays, single_launches) = self.plan_submissions(launches);
+        let submit_singles = async {
+            let outcomes = self.submit_singly(&single_launches, expires_at).await;
+            single_launches.iter().map(|launch| &launch.name).zip(outcomes).collect::<Vec<_>>()
+        };
+        let submit_arrays = async {
+            let mut outcomes = Vec::new();
+            for array in &arrays {
+                outcomes.extend(self.submit_array(array, expires_at).await);
+            }
+            outcomes
+        };
+        let (of_singles, of_arrays) = tokio::join!(submit_singles, submit_arrays);
+
+        let mut outcomes: BTreeMap<_, _> = of_singles.into_iter().chain(of_arrays).collect();
+        let no_reply = || SubmitOutcome::Unknown("the login host's reply is incomplete".to_owned());
+        launches.iter().map(|launch| outcomes.remove(&launch.name).unwrap_or_else(no_reply)).collect()
+    }
+
+    pub(super) async fn submit_singly(
+        &self,
+        launches: &[&Launch],
+        expires_at: Timestamp,
+    ) -> Vec<SubmitOutcome> {
         let launches =
-            launches.iter().map(|launch| (Account::of(&launch.assignment.access), launch)).collect();
+            launches.iter().map(|launch| (Account::of(&launch.assignment.access), *launch)).collect();
         let submit_batch = |account, batch| self.submit_batch(account, batch, expires_at);
         in_batches_by_account(launches, MAX_OPERATIONS_PER_CALL, submit_batch).await
     }
@@ -165,7 +189,7 @@ impl BatchCluster {
         without_jobs.map(|(index, _)| index).collect()
     }
 
-    fn attempt_input(&self, launch: &Launch) -> AttemptInput {
+    pub(super) fn attempt_input(&self, launch: &Launch) -> AttemptInput {
         AttemptInput {
             name: launch.name.clone(),
             task: wrapper::task_file(launch, self.scheduler.kind()),
@@ -175,7 +199,7 @@ impl BatchCluster {
         }
     }
 
-    fn delivery(&self, submit_reply: &Reply, create_reply: &Reply) -> SubmitOutcome {
+    pub(super) fn delivery(&self, submit_reply: &Reply, create_reply: &Reply) -> SubmitOutcome {
         if submit_reply.exit_code != NOT_SUBMITTED_CODE {
             return self.scheduler.parse_submit_reply(submit_reply);
         }

@@ -32,6 +32,8 @@ pub(crate) enum Operation {
     CreateAttemptDirectories { attempts: Vec<AttemptInput>, expires_at: Timestamp },
     /// Submits an attempt whose directory exists, unless it has started, was stopped or the request has expired.
     Submit { attempt: AttemptName, options: Vec<String>, expires_at: Timestamp },
+    /// Submits attempts whose directories exist as one native array, unless any of them could not be submitted alone.
+    SubmitArray { array: ArrayInput, options: Vec<String>, expires_at: Timestamp },
     /// Keeps every copy of an attempt from starting, and stops the one that runs.
     Cancel(NativeJobRef),
     /// Cancels an attempt only if it has not started. The reply then ends with the line `withdrawn`.
@@ -112,6 +114,15 @@ pub(crate) struct AttemptInput {
     /// The file of secrets, which is empty if the job has none.
     pub(crate) secrets: String,
     pub(crate) cache_entries: Vec<CacheEntry>,
+}
+
+/// The attempts that go into one native array.
+pub(crate) struct ArrayInput {
+    pub(crate) name: AttemptName,
+    /// Each attempt, with its index in the native array.
+    pub(crate) elements: Vec<(u32, AttemptName)>,
+    /// Whether these are all of the job's tasks, with their own indices.
+    pub(crate) is_whole: bool,
 }
 
 /// Identifies the native jobs of an attempt.

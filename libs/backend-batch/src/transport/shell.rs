@@ -35,8 +35,11 @@ use super::{
 use crate::wrapper;
 
 /// The functions that every call includes, whatever the scheduler is.
-const SHARED_FUNCTIONS: &str =
-    concat!(include_str!("shell/job_directory.sh"), include_str!("shell/operations.sh"));
+const SHARED_FUNCTIONS: &str = concat!(
+    include_str!("shell/job_directory.sh"),
+    include_str!("shell/operations.sh"),
+    include_str!("shell/native_arrays.sh")
+);
 
 /// The shell code of one scheduler.
 #[derive(Clone, Copy)]

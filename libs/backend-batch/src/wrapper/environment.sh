@@ -4,7 +4,7 @@
 
 declare tolvo_dir tolvo_variables tolvo_modules tolvo_conda
 declare tolvo_secrets tolvo_special_variables tolvo_image tolvo_environment_entry tolvo_environment_script
-declare tolvo_environment_launcher tolvo_build_variables tolvo_build_source tolvo_entry_file tolvo_node_name
+declare tolvo_environment_launcher tolvo_build_variables tolvo_build_source tolvo_entry_file tolvo_node_name tolvo_id
 
 # tolvo_record_setup_failure CAUSE MESSAGE
 tolvo_record_setup_failure() {
@@ -72,7 +72,7 @@ tolvo_wrap_in_built_environment() {
 tolvo_write_entry_file() (
     umask 077
     {
-        printf '# %s\n' "$tolvo_node_name"
+        printf '# %s %s\n' "$tolvo_node_name" "$tolvo_id"
         export -p
         export -pf
         printf 'cd -- %q\ntolvo_prefix=(' "$PWD"

@@ -10,7 +10,7 @@
 #
 # The scheduler's wrapper_hooks.sh must define these functions:
 #
-#   tolvo_scheduler_init                 sets the five variables below
+#   tolvo_scheduler_init                 sets the variables below
 #   tolvo_scheduler_count_restarts       sets `tolvo_restart` to the number of times that the job was requeued
 #   tolvo_scheduler_load_environment     gives the command the environment that a script gets from this scheduler
 #   tolvo_scheduler_export_variables     exports the variables that a script expects from this scheduler
@@ -24,14 +24,16 @@
 #                                        runs after a command in an image has failed
 #
 #   tolvo_id                  the job's native id
+#   tolvo_element_id          the id of the job as an element of a native array, or empty if it is none
 #   tolvo_node_name           the scheduler's name for this node
 #   tolvo_node_names          the names of all the job's nodes, as one word
 #   tolvo_default_rank        this node's rank, if the launcher passes an empty RANK
 #   tolvo_new_process_group   `yes` if the command may run in a process group of its own, and otherwise empty
 
-declare tolvo_dir tolvo_id tolvo_node_name tolvo_node_names tolvo_default_rank tolvo_new_process_group tolvo_log_size tolvo_exit_time_limit
+declare tolvo_dir tolvo_id tolvo_element_id tolvo_node_name tolvo_node_names tolvo_default_rank tolvo_new_process_group tolvo_log_size tolvo_exit_time_limit
 # The file `task` sets these.
 declare tolvo_workdir tolvo_variables tolvo_command
+declare tolvo_array_id tolvo_array_id_variable
 declare tolvo_input tolvo_output tolvo_error tolvo_append tolvo_ranks tolvo_rendezvous
 declare tolvo_has_work_directory tolvo_layers tolvo_ports tolvo_image tolvo_pyxis_image tolvo_environment_entry tolvo_stop_after
 
@@ -55,6 +57,7 @@ tolvo_expand_path() {
         case $piece in
             text:*) path+=${piece#*:} ;;
             number:*) printf -v path '%s%0*d' "$path" "${piece#*:}" "${tolvo_id%%[!0-9]*}" ;;
+            array:*) printf -v path '%s%0*d' "$path" "${piece#*:}" "$tolvo_array_id" ;;
             restarts:*) printf -v path '%s%0*d' "$path" "${piece#*:}" "$tolvo_restart" ;;
             id) path+=$tolvo_id ;;
             user) path+=$(id -un) ;;
@@ -152,14 +155,20 @@ tolvo_scheduler_init
 # Cleanup removes `task` first, and the wrapper never creates it, so a copy that starts late cannot run.
 cd -- "${tolvo_dir:?}" && [[ -f task ]] || exit "$tolvo_exit_directory_unusable"
 # Over NFS a link can be created although `ln` reports a failure, so only reading the link back counts.
-[[ $1 == node ]] || ln -s -- "$tolvo_id" claim
+[[ $1 == node ]] || ln -s -- "${tolvo_element_id:-$tolvo_id}" claim
 [[ -L claim ]] || exit "$tolvo_exit_directory_unusable"
-[[ $(readlink claim) == "$tolvo_id" ]] || exit "$tolvo_exit_claim_taken"
+[[ $(readlink claim) == "${tolvo_element_id:-$tolvo_id}" ]] || exit "$tolvo_exit_claim_taken"
 
 # Step 2: read the task, find this process's role, and record the start.
 
 # shellcheck source=/dev/null
 source ./task || exit "$tolvo_exit_directory_unusable"
+
+# The id of an array that the scheduler has got as a whole was not known when `task` was written.
+if [[ -n $tolvo_element_id && -n $tolvo_array_id_variable ]] && read -r _ _ tolvo_extent <element && [[ $tolvo_extent == whole ]]; then
+    tolvo_array_id=${tolvo_element_id%%[!0-9]*}
+    tolvo_variables+=("$tolvo_array_id_variable=$tolvo_array_id")
+fi
 
 tolvo_rank=''
 tolvo_port=''

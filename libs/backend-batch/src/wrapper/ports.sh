@@ -6,8 +6,11 @@ declare tolvo_dir tolvo_id tolvo_rank tolvo_variables tolvo_ports tolvo_is_local
 # Advances `tolvo_port` to a free port between 20000 and 29999. The search starts from the job's id, which keeps jobs
 # that share a node apart even before either of them listens.
 tolvo_next_port() {
+    local start=$((10#0${tolvo_id%%[!0-9]*}))
+    # The elements of a PBS array have the same number.
+    [[ ! $tolvo_id =~ \[([0-9]+)\] ]] || ((start = start * 101 + BASH_REMATCH[1]))
     for _ in {1..20}; do
-        tolvo_port=$((20000 + (${tolvo_port:-10#0${tolvo_id%%[!0-9]*}} + 3001) % 10000))
+        tolvo_port=$((20000 + (${tolvo_port:-start} + 3001) % 10000))
         grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$tolvo_port") " /proc/net/tcp /proc/net/tcp6 || break
     done
 }

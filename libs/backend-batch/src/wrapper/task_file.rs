@@ -1,10 +1,10 @@
 //! Writes the user's command and settings as assignments of quoted values, which the wrapper reads.
 
 use tolvo_backend::{Launch, Layer, LayerKind};
-use tolvo_formats::streams::{ArrayTask, PathPattern, PathSegment, Streams, path_safe};
+use tolvo_formats::streams::{PathPattern, PathSegment, Streams, path_safe};
 use tolvo_model::{
     AcceleratorKind, ClusterKind, Device, JobSpec, PortName, Program, Vendor, VolumeName,
-    software::ImageFormat, volume::VolumeSource,
+    schedulers::ArrayVariable, software::ImageFormat, volume::VolumeSource,
 };
 
 use super::{pyxis_image, quoting::quote};
@@ -16,6 +16,7 @@ pub(crate) fn task_file(launch: &Launch, kind: ClusterKind) -> String {
     let mut file = TaskFile::default();
     file.add_command(launch);
     file.add_streams(launch, kind);
+    file.add_array(launch);
     file.set("ranks", &launch.assignment.ranks.to_string());
     file.set_flag("rendezvous", launch.needs_rendezvous());
     file.add_layers(launch);
@@ -103,9 +104,7 @@ impl TaskFile {
         let job_name = path_safe(given_name.unwrap_or(launch.name.as_str()));
         self.set("name", &job_name);
 
-        let array_element =
-            spec.is_array().then_some(ArrayTask { array: &launch.job.id, index: launch.task });
-        let streams = Streams::of(spec, kind, array_element);
+        let streams = Streams::of(spec, kind, spec.is_array().then_some(launch.task));
         for (stream, pattern) in
             [("input", &streams.input), ("output", &streams.output), ("error", &streams.error)]
         {
@@ -114,6 +113,18 @@ impl TaskFile {
             }
         }
         self.set_flag("append", streams.append);
+    }
+
+    fn add_array(&mut self, launch: &Launch) {
+        let spec = &launch.job.spec;
+        if !spec.is_array() {
+            return;
+        }
+        self.set("array_id", &launch.array_id.to_string());
+        let variables = spec.imported_from.map_or(&[][..], |kind| kind.descriptor().array_variables);
+        if let Some((name, _)) = variables.iter().find(|(_, meaning)| *meaning == ArrayVariable::ArrayId) {
+            self.set("array_id_variable", name);
+        }
     }
 
     fn add_layers(&mut self, launch: &Launch) {
@@ -244,6 +255,7 @@ fn pattern_pieces(pattern: &PathPattern, job_name: &str) -> Vec<String> {
         PathSegment::Name => format!("text:{job_name}"),
         PathSegment::Number(width) => format!("number:{width}"),
         PathSegment::Restarts(width) => format!("restarts:{width}"),
+        PathSegment::ArrayId(width) => format!("array:{width}"),
         PathSegment::Id => "id".to_owned(),
         PathSegment::User => "user".to_owned(),
         PathSegment::Host => "host".to_owned(),

@@ -90,11 +90,14 @@ impl AccountLeader<'_> {
         let jobs = leader.store.first_whole_jobs(&requests).await?;
         let keys: Vec<JobKey> = jobs.iter().map(|job| job.submission.key()).collect();
 
-        let mut preparations = Vec::new();
+        let mut submissions: Vec<Vec<_>> = Vec::new();
         let mut budgets = BTreeMap::new();
         for (job, key) in jobs.iter().zip(&keys) {
             let budget = budgets.entry(&key.project).or_insert(BATCH_BUDGET);
             let launch_bytes = json_size(&job.submission);
+            // The attempts of one native array need names that differ only in their task.
+            let entropy = rand::random();
+            let mut native_array = Vec::new();
             for task in &job.progress.tasks {
                 if let Some(step) = self.submit_step(task)
                     && budget.admit(launch_bytes)
@@ -102,16 +105,23 @@ impl AccountLeader<'_> {
                     && let Some(files) =
                         files.files_for(&job.submission, task, attempt_number(task), assignment)
                 {
-                    preparations.push(leader.prepare(key, job, task, step, files));
+                    let name = AttemptName::new(&key.id, task.index, entropy);
+                    let preparation = leader.prepare(key, job, task, step, name, files);
+                    if assignment.may_join_array {
+                        native_array.push(preparation);
+                    } else {
+                        submissions.push(vec![preparation]);
+                    }
                 }
             }
+            submissions.extend(Some(native_array).filter(|elements| !elements.is_empty()));
         }
         if let Some(metered) = leader.backend.capabilities().metered_scheduler
-            && !preparations.is_empty()
+            && !submissions.is_empty()
         {
-            preparations
-                .truncate(metered.reserve_submissions(&self.queues.account, preparations.len()).await);
+            submissions.truncate(metered.reserve_submissions(&self.queues.account, submissions.len()).await);
         }
+        let preparations: Vec<_> = submissions.into_iter().flatten().collect();
         let prepared: Vec<_> = stream::iter(preparations).buffered(MAX_CONCURRENT_PREPARES).collect().await;
         let (decisions, launches): (Vec<ProposedChange>, Vec<Option<Launch>>) =
             prepared.into_iter().flatten().unzip();
@@ -161,10 +171,13 @@ impl Leader<'_> {
         job: &'r Job,
         task: &Task,
         step: Step<'_>,
+        new_name: AttemptName,
         files: Result<LaunchFiles, SubmitError>,
     ) -> Option<(ProposedChange<'r>, Option<Launch>)> {
         let (decision, launch) = match step {
-            Step::Submit(assignment) => self.prepare_new_attempt(key, job, task, assignment, files).await,
+            Step::Submit(assignment) => {
+                self.prepare_new_attempt(new_name, job, task, assignment, files).await
+            }
             Step::Attempt(attempt, AttemptStep::Resubmit) => {
                 self.prepare_resubmit(job, task, attempt, files).await
             }
@@ -175,13 +188,12 @@ impl Leader<'_> {
 
     async fn prepare_new_attempt(
         &self,
-        key: &JobKey,
+        name: AttemptName,
         job: &Job,
         task: &Task,
         assignment: &Assignment,
         files: Result<LaunchFiles, SubmitError>,
     ) -> (Decision, Option<Launch>) {
-        let name = AttemptName::new(&key.id, task.index, rand::random());
         // This keeps the orphan sweep away from what is prepared, while the rest of the batch is still being prepared.
         self.in_flight.lock().insert(name.clone());
 
@@ -189,14 +201,14 @@ impl Leader<'_> {
         let outline =
             Launch::outline(name.clone(), job.submission.clone(), task.index, number, assignment.clone());
         let prepared = async {
-            let launch = self.complete(outline, files).await?;
+            let launch = self.complete(outline, &job.progress, files).await?;
             self.backend.prepare(&launch).await.map(|()| launch)
         };
         match prepared.await {
             Ok(launch) => (Decision::BeginAttempt(name), Some(launch)),
             Err(error) => {
                 self.in_flight.lock().remove(&name);
-                tracing::warn!(job = %key, ?error, "cannot prepare an attempt");
+                tracing::warn!(job = %job.submission.key(), ?error, "cannot prepare an attempt");
                 self.request_inventory(InventoryTrigger::CallFailed);
                 (Decision::Unassign(error), None)
             }
@@ -206,10 +218,12 @@ impl Leader<'_> {
     async fn complete(
         &self,
         outline: Launch,
+        progress: &Progress,
         files: Result<LaunchFiles, SubmitError>,
     ) -> Result<Launch, SubmitError> {
         let LaunchFiles { layers, build_files, failed_build } = files?;
-        self.engine.add_secrets(Launch { layers, build_files, failed_build, ..outline }).await
+        let array_id = progress.array.as_ref().and_then(|array| array.native_id).unwrap_or(outline.array_id);
+        self.engine.add_secrets(Launch { array_id, layers, build_files, failed_build, ..outline }).await
     }
 
     async fn prepare_resubmit(
@@ -226,7 +240,7 @@ impl Leader<'_> {
             attempt.number,
             attempt.assignment.clone(),
         );
-        match self.complete(outline, files).await {
+        match self.complete(outline, &job.progress, files).await {
             Ok(launch) => (Decision::Resubmit, Some(launch)),
             Err(error) => (Decision::CannotResubmit(error), None),
         }

@@ -2,17 +2,17 @@
 
 use tolvo_model::{ClusterKind, JobSpec, OptionValue};
 
-use crate::streams::{ArrayTask, PathPattern, PathSegment, Streams};
+use crate::streams::{PathPattern, PathSegment, Streams};
 
 /// OpenPBS replaces this text with the task's index.
 const INDEX_PLACEHOLDER: &str = "^array_index^";
 
-pub(super) fn streams(spec: &JobSpec, array_task: Option<ArrayTask>) -> Streams {
+pub(super) fn streams(spec: &JobSpec, array_index: Option<u32>) -> Streams {
     let option = |name| spec.native.option(ClusterKind::Pbs, name).map(OptionValue::to_string);
     let is_imported = spec.imported_from == Some(ClusterKind::Pbs);
     let file = |name, stream_letter| {
         let path = option(name).or_else(|| is_imported.then(String::new))?;
-        Some(file_pattern(&path, stream_letter, array_task))
+        Some(file_pattern(&path, stream_letter, array_index))
     };
 
     let output = file("output", 'o');
@@ -33,25 +33,27 @@ pub(super) fn has_unknown_variables(path: &str) -> bool {
 ///
 /// If the path is empty or a directory, the file is called `NAME.oNUMBER` or `NAME.eNUMBER`, as `stream_letter` says.
 /// Each task of an array gets a file of its own.
-fn file_pattern(text: &str, stream_letter: char, array_task: Option<ArrayTask>) -> PathPattern {
-    let number = array_task
-        .map_or(PathSegment::Number(0), |task| PathSegment::Text(format!("{}-{}", task.array, task.index)));
-    let default_name = [PathSegment::Name, PathSegment::Text(format!(".{stream_letter}")), number];
+fn file_pattern(text: &str, stream_letter: char, array_index: Option<u32>) -> PathPattern {
+    let mut default_name = vec![PathSegment::Name, PathSegment::Text(format!(".{stream_letter}"))];
+    match array_index {
+        Some(index) => default_name.extend([PathSegment::ArrayId(0), PathSegment::Text(format!("-{index}"))]),
+        None => default_name.push(PathSegment::Number(0)),
+    }
 
-    let index = array_task.map(|task| task.index.to_string()).unwrap_or_default();
+    let index = array_index.map(|index| index.to_string()).unwrap_or_default();
     let with_index = text.replace(INDEX_PLACEHOLDER, &index);
     let path = match with_index.split_once(':') {
         Some((host, path)) if !host.contains('/') => path,
         _ => &with_index,
     };
     if path.is_empty() {
-        return default_name.into();
+        return default_name;
     }
 
     let mut pattern = expand_variables(path, &index);
     let differs_by_task =
         [INDEX_PLACEHOLDER, "PBS_JOBID", "PBS_ARRAYID"].iter().any(|name| text.contains(name));
-    if array_task.is_some() && !differs_by_task {
+    if array_index.is_some() && !differs_by_task && path != "/dev/null" {
         pattern.push(PathSegment::UnlessDirectory(format!("-{index}")));
     }
     pattern.push(PathSegment::InDirectory);

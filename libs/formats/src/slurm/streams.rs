@@ -2,18 +2,18 @@
 
 use tolvo_model::{ClusterKind, JobSpec, OptionValue};
 
-use crate::streams::{ArrayTask, PathPattern, PathSegment, Streams};
+use crate::streams::{PathPattern, PathSegment, Streams};
 
 /// The value of `%a` in a job that is not an array.
 const NO_ARRAY_INDEX: u32 = 4_294_967_294;
 /// The largest width to which Slurm pads a number.
 const MAX_WIDTH: usize = 10;
 
-pub(super) fn streams(spec: &JobSpec, array_task: Option<ArrayTask>) -> Streams {
+pub(super) fn streams(spec: &JobSpec, array_index: Option<u32>) -> Streams {
     let option = |name| spec.native.option(ClusterKind::Slurm, name).map(OptionValue::to_string);
-    let parse = |text: String| file_pattern(&text, array_task);
+    let parse = |text: String| file_pattern(&text, array_index);
 
-    let default_output = if array_task.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+    let default_output = if array_index.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
     let is_imported = spec.imported_from == Some(ClusterKind::Slurm);
     let output = option("output").or_else(|| is_imported.then(|| default_output.to_owned())).map(parse);
     Streams {
@@ -25,7 +25,7 @@ pub(super) fn streams(spec: &JobSpec, array_task: Option<ArrayTask>) -> Streams 
 }
 
 /// Parses a file name such as `%x-%j.out`. A backslash anywhere in it makes every `%` literal.
-fn file_pattern(text: &str, array_task: Option<ArrayTask>) -> PathPattern {
+fn file_pattern(text: &str, array_index: Option<u32>) -> PathPattern {
     if text.contains('\\') {
         return vec![PathSegment::Text(text.replace('\\', ""))];
     }
@@ -43,7 +43,7 @@ fn file_pattern(text: &str, array_task: Option<ArrayTask>) -> PathPattern {
         let after_width = after_percent.trim_start_matches(|character: char| character.is_ascii_digit());
         let digits = &after_percent[..after_percent.len() - after_width.len()];
         let width = digits.parse().map_or(0, |width: usize| width.min(MAX_WIDTH));
-        match after_width.chars().next().and_then(|letter| placeholder(letter, width, array_task)) {
+        match after_width.chars().next().and_then(|letter| placeholder(letter, width, array_index)) {
             Some(segment) => {
                 pattern.push(segment);
                 rest = &after_width[1..];
@@ -61,16 +61,16 @@ fn file_pattern(text: &str, array_task: Option<ArrayTask>) -> PathPattern {
 }
 
 /// Returns what the letter after a `%` stands for.
-fn placeholder(letter: char, width: usize, array_task: Option<ArrayTask>) -> Option<PathSegment> {
+fn placeholder(letter: char, width: usize, array_index: Option<u32>) -> Option<PathSegment> {
     Some(match letter {
-        'A' if let Some(task) = array_task => PathSegment::Text(task.array.to_string()),
+        'A' if array_index.is_some() => PathSegment::ArrayId(width),
         'j' | 'J' | 'A' => PathSegment::Number(width),
         'x' => PathSegment::Name,
         'u' => PathSegment::User,
         'N' => PathSegment::Host,
         'r' => PathSegment::Restarts(width),
         'n' | 't' => PathSegment::Text("0".repeat(width.max(1))),
-        'a' => PathSegment::Text(format!("{:0width$}", array_task.map_or(NO_ARRAY_INDEX, |task| task.index))),
+        'a' => PathSegment::Text(format!("{:0width$}", array_index.unwrap_or(NO_ARRAY_INDEX))),
         's' => PathSegment::Text("batch".to_owned()),
         '%' => PathSegment::Text("%".to_owned()),
         _ => return None,

@@ -3,9 +3,7 @@
 use tolvo_model::ClusterKind::{self, Pbs, Slurm};
 
 use super::*;
-use crate::streams::{ArrayTask, PathPattern, PathSegment, Streams};
-
-const ARRAY: &str = "0000000000000007";
+use crate::streams::{PathPattern, PathSegment, Streams};
 
 fn render(pattern: Option<PathPattern>) -> String {
     let text = |piece| match piece {
@@ -17,9 +15,7 @@ fn render(pattern: Option<PathPattern>) -> String {
 
 /// Returns the names of the job's output file and error file.
 fn files(content: &str, kind: ClusterKind, index: Option<u32>) -> [String; 2] {
-    let array = &ARRAY.parse().unwrap();
-    let streams =
-        Streams::of(&read(content).unwrap().spec, kind, index.map(|index| ArrayTask { array, index }));
+    let streams = Streams::of(&read(content).unwrap().spec, kind, index);
     [streams.output, streams.error].map(render)
 }
 
@@ -27,7 +23,7 @@ fn files(content: &str, kind: ClusterKind, index: Option<u32>) -> [String; 2] {
 fn slurm_output_files_are_named_as_by_sbatch() {
     for (directives, index, expected) in [
         ("-c1", None, ["slurm-<Number(0)>.out", ""]),
-        ("-c1", Some(3), ["slurm-0000000000000007_3.out", ""]),
+        ("-c1", Some(3), ["slurm-<ArrayId(0)>_3.out", ""]),
         ("-o a -e a", None, ["a", ""]),
         ("-o %u.%N.%2r -e %s.%3t.%n.%A", None, ["<User>.<Host>.<Restarts(2)>", "batch.000.0.<Number(0)>"]),
         ("-o %3a -e %99J", Some(3), ["003", "<Number(10)>"]),
@@ -55,14 +51,14 @@ fn pbs_output_files_are_named_as_by_qsub() {
 
 #[test]
 fn no_two_tasks_of_a_pbs_array_share_a_file() {
-    let task = Some(ArrayTask { array: &ARRAY.parse().unwrap(), index: 3 });
+    let task = Some(3);
     let output_file = |path: &str| {
         let spec = json!({"imported_from": "pbs", "native": {"pbs": {"output": path}}});
         render(Streams::of(&serde_json::from_value(spec).unwrap(), Pbs, task).output)
     };
     assert_eq!(
         ["", "run.log", "run.^array_index^.log", "run.$PBS_ARRAYID"].map(output_file),
-        ["<Name>.o0000000000000007-3", "run.log-3", "run.3.log", "run.3"]
+        ["<Name>.o<ArrayId(0)>-3", "run.log-3", "run.3.log", "run.3"]
     );
 }
 

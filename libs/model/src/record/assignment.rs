@@ -66,6 +66,9 @@ pub struct Assignment {
     /// Whether the job has a `checkpoint`. If so, its command is told to stop before its time limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_checkpoint: bool,
+    /// Whether the task may be submitted in a native array, together with other tasks of its job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_join_array: bool,
     /// Whether the job has ports, on a cluster that allows no further commands inside jobs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_ports_without_exec: bool,

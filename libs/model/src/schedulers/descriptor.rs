@@ -22,6 +22,8 @@ pub struct SchedulerDescriptor {
     pub runs_pods: bool,
     /// Whether one job can span several nodes.
     pub supports_multi_node_jobs: bool,
+    /// Whether one submission can carry several tasks of an array.
+    pub has_native_arrays: bool,
     /// Whether the scheduler reserves a whole node for a waiting job, so that a job that waits for one
     /// size of MIG slice blocks the other sizes. A cluster's `hold_limit` exists for such schedulers.
     pub reserves_whole_nodes: bool,

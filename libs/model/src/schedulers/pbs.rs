@@ -14,6 +14,7 @@ pub(super) const DESCRIPTOR: SchedulerDescriptor = SchedulerDescriptor {
 
     runs_pods: false,
     supports_multi_node_jobs: true,
+    has_native_arrays: true,
     reserves_whole_nodes: false,
     untyped_gpu_matches_slices: false,
     tasks_share_node_cpus: true,

@@ -14,6 +14,7 @@ pub(super) const DESCRIPTOR: SchedulerDescriptor = SchedulerDescriptor {
 
     runs_pods: false,
     supports_multi_node_jobs: true,
+    has_native_arrays: true,
     reserves_whole_nodes: true,
     // To Slurm, `gpu:1` means any GPU of the partition.
     untyped_gpu_matches_slices: true,

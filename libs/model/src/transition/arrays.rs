@@ -8,17 +8,39 @@ use std::{iter, mem};
 use jiff::Timestamp;
 
 use crate::{
+    array::Array,
+    native_array::{ElementId, NATIVE_ARRAY_TASKS},
     record::{Progress, Task, TaskStage},
-    spec::Indices,
+    spec::{Indices, JobSpec},
     status::Ending,
 };
 
 /// How many tasks of one array may wait for their first placement at a time.
-const MAX_QUEUED_TASKS: usize = 32;
+const MAX_QUEUED_TASKS: usize = NATIVE_ARRAY_TASKS;
 /// How many tasks of one array may be open and not settled. This limits the size of the record.
 const MAX_UNSETTLED_TASKS: usize = 1000;
 
+pub(super) fn new_array(spec: &JobSpec, indices: Indices) -> Array {
+    let max_parallel = spec.array.as_ref().and_then(|array| array.max_parallel);
+    let max_open = max_parallel.map_or(u64::MAX, u64::from).min(MAX_UNSETTLED_TASKS as u64);
+    let stays_together = spec.is_imported_script() && indices.count() <= max_open;
+    Array { max_parallel, unopened: indices, stays_together, ..Array::default() }
+}
+
 impl Progress {
+    /// Sets the array's `native_id` once all of its tasks are known to be in one native array.
+    pub(super) fn record_native_array_id(&mut self) {
+        let Some(array) = &mut self.array else { return };
+        if !array.stays_together || array.native_id.is_some() || array.settled.counts.total > 0 {
+            return;
+        }
+        let mut ids = self.tasks.iter().map(|task| {
+            let element = ElementId::parse(task.attempts.first()?.native_id.as_ref()?)?;
+            (element.index == task.index).then_some(element.array)
+        });
+        array.native_id = ids.next().flatten().filter(|first| ids.all(|id| id == Some(*first)));
+    }
+
     /// Opens as many tasks as the limits allow. `ready_at` is `None` when the job is first accepted.
     pub(super) fn open_tasks(&mut self, ready_at: Option<Timestamp>) {
         let stage = self.initial_stage();
@@ -30,10 +52,14 @@ impl Progress {
         let queued = count(|task| task.stage.is_unplaced() && task.retries == 0);
         let unsettled = count(|task| !task.is_settled());
         let max_parallel = array.max_parallel.map_or(usize::MAX, |limit| limit as usize);
+        let max_queued = if array.stays_together { MAX_UNSETTLED_TASKS } else { MAX_QUEUED_TASKS };
+        // A full record waits for room for several tasks, so that those can share a native array.
+        let room_in_record =
+            Some(MAX_UNSETTLED_TASKS.saturating_sub(unsettled)).filter(|room| *room >= MAX_QUEUED_TASKS);
         let within_limits = max_parallel
             .saturating_sub(unfinished)
-            .min(MAX_QUEUED_TASKS.saturating_sub(queued))
-            .min(MAX_UNSETTLED_TASKS.saturating_sub(unsettled));
+            .min(max_queued.saturating_sub(queued))
+            .min(room_in_record.unwrap_or(0));
         // One task must always be unfinished while others are unopened, or the job would appear to have ended.
         let to_open = if unfinished == 0 { within_limits.max(1) } else { within_limits };
 

@@ -203,7 +203,7 @@ fn admin_advice(context: Context, code: FindingCode, assignment: &Assignment) ->
             format!("`tolvo admin resume {cluster}` lets jobs be placed there again.")
         }
         FindingCode::HeldForArray => {
-            format!("`array_window` under [clusters.{cluster}] sets how many tasks may wait there.")
+            format!("`array_window` under [clusters.{cluster}] sets how many submissions may wait there.")
         }
         FindingCode::HeldForQuota => {
             format!("Raise that limit under [projects.{project}.quota], or in its `per_user`.")

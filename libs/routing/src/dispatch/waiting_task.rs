@@ -80,7 +80,7 @@ impl<'a> WaitingTask<'a> {
 
         if let Decision::Assign(assignment) | Decision::Move(assignment) = &decision {
             ledger.add_assignment(&self.job.project, assignment);
-            window.add_task(&assignment.cluster);
+            window.add_task(assignment);
         }
         Some(decision)
     }

@@ -54,16 +54,24 @@ fn a_sweep_takes_what_is_free_in_every_cluster() {
 }
 
 #[test]
-fn a_sweep_uses_each_clusters_best_pool_and_no_more_than_its_window() {
+fn a_sweep_uses_each_clusters_best_pool_and_no_more_submissions_than_its_window() {
     let mut world = World::new();
     world.add_cluster("farm", ClusterKind::Slurm, vec![pool("plain", json!({"cpus_per_node": 2}))]);
-    world.policy("dgx").array_window = 5.try_into().unwrap();
-    world.policy("farm").array_window = 3.try_into().unwrap();
     assert_eq!(world.dispatch_array(json!({}), "1-4"), json!({"dgx/cpu": 2, "farm/plain": 2}));
-    assert_eq!(
-        world.dispatch_array(json!({}), "1-10"),
-        json!({"dgx/cpu": 5, "farm/plain": 3, "held_for_array": 2})
-    );
+
+    let mut world = World::new();
+    world.policy("eks").array_window = 3.try_into().unwrap();
+    let pods = json!({"image": "torch", "resources": {"accelerator": {"kind": "gaudi"}}});
+    assert_eq!(world.dispatch_array(pods, "1-5"), json!({"eks/gaudi": 3, "held_for_array": 2}));
+}
+
+#[test]
+fn an_imported_array_goes_to_one_pool_all_at_once() {
+    let mut world = World::new();
+    world.add_cluster("farm", ClusterKind::Slurm, vec![pool("plain", json!({"cpus_per_node": 2}))]);
+    let script = json!({"imported_from": "slurm", "script": "#!/bin/sh\ntrue", "command": []});
+    let counts = world.dispatch_array(script, "1-100");
+    assert_eq!(counts.as_object().unwrap().values().collect::<Vec<_>>(), [100]);
 }
 
 #[test]

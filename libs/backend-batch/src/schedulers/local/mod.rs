@@ -70,7 +70,7 @@ impl Scheduler for Local {
         }
         Ok(Discovery {
             inventory: Inventory::declared(self.pools.clone()),
-            features: SiteFeatures { hides_jobs: false, keeps_history: false, throttles_accounts: false },
+            features: SiteFeatures { hides_jobs: false, keeps_history: false, ..SiteFeatures::CONSERVATIVE },
         })
     }
 

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 const FUNCTIONS: &str = concat!(
     include_str!("../../transport/shell/job_directory.sh"),
     include_str!("../../transport/shell/operations.sh"),
+    include_str!("../../transport/shell/native_arrays.sh"),
     include_str!("login_host.sh")
 );
 

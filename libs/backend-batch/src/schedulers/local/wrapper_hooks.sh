@@ -2,6 +2,7 @@
 # The parts of the job wrapper that are specific to the local scheduler. The wrapper's main.sh describes each hook.
 
 tolvo_scheduler_init() {
+    tolvo_element_id=''
     tolvo_id=$TOLVO_NATIVE_ID
     tolvo_node_name=${HOSTNAME%%.*}
     tolvo_node_names=$tolvo_node_name

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tolvo_backend::ClusterError;
-use tolvo_model::{Cpus, record::Attempt};
+use tolvo_model::{Cpus, pool::PbsDialect, record::Attempt};
 
 use super::{
     job_state::{ExitStatus, parse_state},
@@ -53,24 +53,46 @@ fn job_arguments(request: &ListRequest) -> Vec<String> {
     };
 
     let mut arguments = Vec::new();
+    // The server lists all elements of an array in one request.
+    let mut arrays = BTreeSet::new();
     let mut in_full = request.in_full.clone();
     for attempt in request.quiet.iter().copied() {
         // The copy that runs holds the claim, so any other copy no longer matters.
         let is_only_candidate = !may_have_unknown_copy(attempt) || attempt.started_at.is_some();
-        match selection_by_state(attempt).filter(|_| is_only_candidate) {
+        match selection_by_state(attempt).filter(|_| is_only_candidate && array_id_of(attempt).is_none()) {
             Some(selection) => arguments.push(selection),
             None => in_full.push(attempt),
         }
     }
     for attempt in in_full {
-        arguments.extend(attempt.native_id.clone());
+        match array_id_of(attempt) {
+            Some(array) => _ = arrays.insert(array),
+            None => arguments.extend(attempt.native_id.clone()),
+        }
         if may_have_unknown_copy(attempt)
             && let Some(owner) = owner
         {
             arguments.push(format!("{owner}/{}", attempt.name));
+            arrays.extend(name_as_element(attempt).map(|name| format!("{owner}/{name}")));
         }
     }
+    arguments.extend(arrays);
     arguments
+}
+
+/// Returns the id of the array that the attempt is an element of.
+fn array_id_of(attempt: &Attempt) -> Option<String> {
+    let (number, rest) = attempt.native_id.as_ref()?.split_once('[')?;
+    Some(format!("{number}[]{}", rest.split_once(']')?.1))
+}
+
+/// Returns the name by which `qselect` finds the attempt if it is in an array.
+fn name_as_element(attempt: &Attempt) -> Option<String> {
+    let array = attempt.name.of_native_array(0).filter(|_| attempt.assignment.may_join_array)?;
+    Some(match attempt.assignment.address.pbs.as_ref()?.dialect {
+        PbsDialect::Torque => format!("{array}-{}", attempt.name.job_and_task()?.1),
+        PbsDialect::OpenPbs => array.to_string(),
+    })
 }
 
 /// A single unknown id makes `qstat` exit with an error, so the jobs that it does list are used whatever its exit code.
@@ -79,12 +101,13 @@ pub(super) fn parse(reply: &Reply) -> Result<JobList, ClusterError> {
     // Only the first lines count, because a job can forge any line inside its record.
     let unchanged_ids =
         text.lines().map_while(|line| line.strip_prefix("Unchanged: ")).map(String::from).collect();
-    let records = Record::parse_all("Job Id: ", &text);
+    let mut records = Record::parse_all("Job Id: ", &text);
     let has_answered = COMPLETE_EXIT_CODES.contains(&reply.exit_code);
     if !has_answered && records.is_empty() {
         return Err(reply.to_error());
     }
 
+    records.retain(describes_one_job);
     let jobs: Vec<NativeJob> = records.iter().filter_map(parse_job).collect();
     let is_harmless = |line: &str| line.trim().is_empty() || contains_any(line, &JOB_ABSENT_MESSAGES);
     let incomplete_because = if !has_answered || !reply.stderr.lines().all(is_harmless) {
@@ -95,6 +118,12 @@ pub(super) fn parse(reply: &Reply) -> Result<JobList, ClusterError> {
         None
     };
     Ok(JobList { jobs, unchanged_ids, incomplete_because })
+}
+
+/// An array's own record says nothing about any one attempt. Nor does the placeholder that OpenPBS lists for an element
+/// that has ended, which has the attributes of its array.
+fn describes_one_job(record: &Record) -> bool {
+    !record.title.contains("[]") && record.first("job_state") != Some("X")
 }
 
 fn parse_job(record: &Record) -> Option<NativeJob> {
@@ -122,8 +151,11 @@ fn parse_job(record: &Record) -> Option<NativeJob> {
 }
 
 /// A hook or `qalter` may change a job's name, but its output still goes to the attempt's directory.
+/// For an element, this returns the directory of its array.
 fn attempt_of_output_path(record: &Record) -> Option<&str> {
-    record.first("Output_Path")?.strip_suffix("/scheduler.log")?.rsplit('/').next()
+    let (directory, file) = record.first("Output_Path")?.rsplit_once('/')?;
+    let name = directory.rsplit('/').take(2).find(|name| name.starts_with("tolvo-"));
+    name.or(directory.rsplit('/').next()).filter(|_| file.starts_with("scheduler.log"))
 }
 
 /// PBS counts a job's starts. Every start led to a requeue, except the latest start of a job that is not waiting.

@@ -19,16 +19,38 @@ scheduler_query() {
     esac
 }
 
-# scheduler_submit NAME OPTION...
+# submit_script NAME OUTPUT OPTION...
 # The wrapper writes the command's output straight to the log. PBS holds back only its own output until the job ends.
-scheduler_submit() {
+submit_script() {
     # PBS kills all of a job's processes as soon as its shell has exited, and a login shell exits at the first SIGTERM.
     # The wrapper is therefore made the job's shell, unless its path has a character that `-S` reads as a separator.
     local shell_option=()
     if [[ $root != *[@,]* ]] && chmod 700 "$1/job" && [[ -x $1/job ]]; then
         shell_option=(-S "$root/$1/job")
     fi
-    qsub "${@:2}" "${shell_option[@]}" -j oe -o "$root/$1/scheduler.log" "$1/job"
+    qsub "${@:3}" "${shell_option[@]}" -j oe -o "$root/$1/$2" "$1/job"
+}
+
+# scheduler_submit NAME OPTION...
+scheduler_submit() { submit_script "$1" scheduler.log "${@:2}"; }
+
+# scheduler_submit_array ARRAY FLAG INDICES OPTION...
+# FLAG is Torque's `-t` or OpenPBS's `-J`. The file `ids` gets a line `FLAG ID` for each copy of the array.
+scheduler_submit_array() {
+    local output='^array_index^/scheduler.log' element printed code
+    if [[ $2 == -t ]]; then
+        # Torque puts the index at the end of the path, so each attempt needs a link to its output.
+        output=scheduler.log
+        for element in "$1"/[0-9]*; do
+            [[ -e $element/scheduler.log || -L $element/scheduler.log ]] ||
+                ln -s -- "../$1/scheduler.log-${element##*/}" "$element/scheduler.log"
+        done
+    fi
+    printed=$(submit_script "$1" "$output" "${@:2}")
+    code=$?
+    ((code)) || echo "$2 ${printed##*$'\n'}" >>"$1/ids"
+    echo "$printed"
+    return "$code"
 }
 
 # scheduler_try SCRIPT OPTION...
@@ -52,7 +74,7 @@ scheduler_try() {
 # selects all of a user's jobs in one state with a single request. A job that is still in the given STATE therefore gets
 # only the line `Unchanged: ID`, before the listing.
 scheduler_list() {
-    local history_flag=$1 job id selection found ids=()
+    local history_flag=$1 elements_flag='' job id selection found ids=()
     local -A is_selected=() is_in_state=()
     for job in "${@:2}"; do
         found=$job
@@ -75,7 +97,8 @@ scheduler_list() {
         [[ -z $found ]] || mapfile -t -O "${#ids[@]}" ids <<<"$found"
     done
 
-    if ((${#ids[@]})); then qstat ${history_flag:+"$history_flag"} -f "${ids[@]}"; fi
+    [[ ${ids[*]} != *'[]'* ]] || elements_flag=-t
+    if ((${#ids[@]})); then qstat ${history_flag:+"$history_flag"} ${elements_flag:+"$elements_flag"} -f "${ids[@]}"; fi
 }
 
 scheduler_prepare_cancels() { :; }
@@ -91,11 +114,31 @@ scheduler_cancel() {
         ids+=" $2"
     fi
 
-    for id in $ids; do
-        qdel "$id"
-        # In one dialect or the other, these codes mean that the job has already finished or is exiting.
-        case $? in 0 | 35 | 153 | 168 | 170) ;; *) return 1 ;; esac
-    done
+    for id in $ids; do delete_job "$id" || return; done
+}
+
+# delete_job ID
+delete_job() {
+    qdel "$1"
+    # In one dialect or the other, these codes mean that the job has already finished or is exiting.
+    case $? in 0 | 35 | 55 | 153 | 168 | 170) ;; *) return 1 ;; esac
+}
+
+# scheduler_cancel_elements ARRAY INDICES
+# A copy whose id was never recorded stays in the queue, and its elements end as soon as they find their claims taken.
+scheduler_cancel_elements() {
+    local flag id index ids
+    [[ -f $1/ids ]] || return 0
+    while read -r flag id; do
+        [[ $id =~ ^[0-9]+\[\] ]] || continue
+        ids=()
+        for index in ${2//,/ }; do ids+=("${id/'[]'/[$index]}"); done
+        # A list fails as a whole if one of its elements has ended, or belongs to another copy.
+        if ((${#ids[@]} > 1)); then
+            if [[ $flag == -t ]]; then qdel -t "$2" "$id"; else qdel "${ids[@]}"; fi 2>/dev/null && continue
+        fi
+        for id in "${ids[@]}"; do delete_job "$id" || return; done
+    done <"$1/ids"
 }
 
 scheduler_remove_files() { :; }

@@ -3,6 +3,7 @@
 //! Only the plain full listings of these commands are parsed. Their tables truncate job ids, and a single unusual value
 //! in a job's environment makes a whole XML or JSON document unparsable.
 
+mod arrays;
 mod hardware;
 mod job_list;
 mod job_state;
@@ -28,7 +29,7 @@ use tolvo_model::{
     access::SiteAccess,
     names::UnixUser,
     observation::SubmitOutcome,
-    pool::{PbsDialect, Pool},
+    pool::{PbsDialect, Pool, PoolAddress},
     site_options::SiteOptions,
 };
 
@@ -36,8 +37,8 @@ use self::{pools::Site, records::Record};
 use crate::{
     refusal::UserLimit,
     scheduler::{
-        AccountingAnswer, Discovery, EndReason, JobList, ListRequest, RequestCost, Scheduler, SiteFeatures,
-        invalid_reply,
+        AccountingAnswer, ArrayPlan, Discovery, EndReason, JobList, ListRequest, RequestCost, Scheduler,
+        SiteFeatures, invalid_reply,
     },
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
@@ -110,7 +111,7 @@ impl Scheduler for Pbs {
             features: SiteFeatures {
                 hides_jobs: !server.is_true("query_other_jobs"),
                 keeps_history: server.is_true("job_history_enable"),
-                throttles_accounts: false,
+                ..SiteFeatures::CONSERVATIVE
             },
         })
     }
@@ -125,6 +126,10 @@ impl Scheduler for Pbs {
 
     fn submit_options(&self, launch: &Launch) -> Vec<String> {
         submit::options(launch)
+    }
+
+    fn plan_arrays(&self, tasks: &[u32], pool: &PoolAddress, _: SiteFeatures) -> Vec<ArrayPlan> {
+        pool.pbs.as_ref().map(|pbs| arrays::plan(tasks, pbs.dialect)).unwrap_or_default()
     }
 
     /// Each flag starts a line, and its value follows on the same line.

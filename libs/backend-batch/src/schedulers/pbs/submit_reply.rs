@@ -56,10 +56,10 @@ pub(super) fn user_limit(refusal: &str) -> Option<UserLimit> {
     contains_any(refusal, &["per-user limit", "for user", "exceed user"]).then_some(UserLimit::AllJobs)
 }
 
-/// Whether `text` has the form `NUMBER` or `NUMBER.SERVER`.
+/// Whether `text` has the form `NUMBER` or `NUMBER.SERVER`. The number of an array is followed by `[]`.
 fn is_job_id(text: &str) -> bool {
     let (number, server) = text.split_once('.').unwrap_or((text, ""));
     let is_host_character =
         |character: char| character.is_ascii_alphanumeric() || "-_.:@".contains(character);
-    number.parse::<u64>().is_ok() && server.chars().all(is_host_character)
+    number.trim_end_matches("[]").parse::<u64>().is_ok() && server.chars().all(is_host_character)
 }

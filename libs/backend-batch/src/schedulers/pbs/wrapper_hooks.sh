@@ -5,6 +5,8 @@ declare tolvo_dir tolvo_name tolvo_ranks tolvo_needs_terminal_environment
 
 tolvo_scheduler_init() {
     tolvo_id=$PBS_JOBID
+    tolvo_element_id=''
+    [[ $tolvo_id != *'['* ]] || tolvo_element_id=$tolvo_id
     tolvo_node_name=${HOSTNAME%%.*}
     # The node file has a line for each slot.
     local node
@@ -24,7 +26,7 @@ tolvo_scheduler_count_restarts() {
 
 # PBS passes no environment on. It runs a script in the account's login shell, which is not interactive.
 tolvo_scheduler_load_environment() {
-    if [[ $0 == "$tolvo_dir/job" ]]; then
+    if [[ $0 == "${tolvo_dir%/*}"/tolvo-*/job ]]; then
         # The wrapper has taken that shell's place, and SHELL may name the wrapper.
         SHELL=$(getent passwd "$(id -un)" | cut -d : -f 7)
         [[ -x $SHELL ]] || SHELL=/bin/bash

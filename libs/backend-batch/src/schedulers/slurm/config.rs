@@ -4,6 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use tolvo_model::{ByteSize, pool::SchedulerDefaults};
 
+use crate::scheduler::DEFAULT_ARRAY_INDEX_LIMIT;
+
 /// Parameters by name. Both names and values are in lower case.
 type Parameters = HashMap<String, String>;
 
@@ -34,6 +36,11 @@ impl SlurmConfig {
     /// Whether the controller makes a user's commands wait when they send too many requests.
     pub(super) fn limits_request_rate(&self) -> bool {
         self.cluster_value("slurmctldparameters").contains("rl_enable")
+    }
+
+    /// The indices of an array must be below this, which is 0 if the site allows no arrays.
+    pub(super) fn array_index_limit(&self) -> u32 {
+        self.cluster_value("maxarraysize").parse().unwrap_or(DEFAULT_ARRAY_INDEX_LIMIT)
     }
 
     /// How long a job must have waited before backfill reserves nodes for it.

@@ -19,7 +19,7 @@ use crate::{
 
 /// The fields that come before the reason, the command and the name.
 const LEADING_FIELDS: [&str; 10] = [
-    "JobID",
+    "JobArrayID",
     "UserName",
     "State",
     "RestartCnt",

@@ -31,7 +31,7 @@ scheduler_query() {
             ;;
         qos) query_accounting qos format=name,flags,preempt,preemptmode,maxwall,maxtres,maxtrespernode,maxtrespu ;;
         accounts) query_accounting association where cluster="$2" users= format=account,parentname ;;
-        all-jobs) env SLURM_TIME_FORMAT=%s squeue --noheader --all --states=pending,running --Format="$2" ;;
+        all-jobs) env SLURM_TIME_FORMAT=%s squeue --noheader --all --array --states=pending,running --Format="$2" ;;
         own-jobs) squeue --noheader --all --user="$UID" --Format=Account: ;;
         *) return 2 ;;
     esac
@@ -41,6 +41,11 @@ scheduler_query() {
 scheduler_submit() {
     # In the name of an output file, `%` starts a pattern unless it is doubled.
     exec sbatch "${@:2}" --chdir="$root/$1" --output="${root//%/%%}/$1/scheduler.log" "$1/job"
+}
+
+# scheduler_submit_array ARRAY OPTION...
+scheduler_submit_array() {
+    exec sbatch "${@:2}" --chdir="$root/$1" --output="${root//%/%%}/$1/%a/scheduler.log" "$1/job"
 }
 
 # scheduler_try SCRIPT OPTION...
@@ -53,22 +58,23 @@ scheduler_try() {
 # The separator is printed first, so that the parser needs nothing but the reply.
 scheduler_list() {
     echo "$1"
-    SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all --user="${2:-$UID}" --Format="$3"
+    SLURM_TIME_FORMAT=%s squeue --noheader --all --array --states=all --user="${2:-$UID}" --Format="$3"
 }
 
 # Sets `own_jobs` to the account's jobs, or to the error if `own_jobs_code` is not 0.
 scheduler_prepare_cancels() {
-    own_jobs=$(squeue --noheader --all --user="$UID" --Format='JobID:|,Command:|,Name:|' 2>&1)
+    own_jobs=$(squeue --noheader --all --user="$UID" --Format='JobArrayID:|,Command:|,Name:|' 2>&1)
     own_jobs_code=$?
     # A login script may have set `allexport`, and the list can be too long for the environment.
     export -n own_jobs
 }
 
-# scheduler_cancel NAME [ID]
-# A job is found by its command. A job can change its name and its comment, and an id may have been reused, but no job
-# can change its command. The name counts only for a site whose own `sbatch` submits another script in place of ours.
-scheduler_cancel() {
-    local id command_and_name ids=()
+# find_own_jobs NAME [ID]
+# Prints the ids of the jobs that were submitted for an attempt or an array. A job is found by its command. A job can change
+# its name and its comment, and an id may have been reused, but no job can change its command. The name counts only for a
+# site whose own `sbatch` submits another script in place of ours.
+find_own_jobs() {
+    local id command_and_name
     [[ -n $own_jobs_code ]] || scheduler_prepare_cancels
     if ((own_jobs_code)); then
         echo "$own_jobs" >&2
@@ -76,14 +82,30 @@ scheduler_cancel() {
     fi
 
     while IFS='|' read -r id command_and_name; do
-        [[ $id =~ ^[0-9]+$ ]] || continue
+        [[ $id =~ ^[0-9]+(_|$) ]] || continue
         # Slurm shows the command as `sbatch` was given it, so the path may be relative.
         if [[ /$command_and_name == *"/$1/job|"* ]] || [[ $command_and_name == *"|$1|" && ${2:-$id} == "$id" ]]; then
-            ids+=("$id")
+            echo "${id%%_*}"
         fi
     done < <(grep -aF -- "$1" <<<"$own_jobs")
+}
 
-    if ((${#ids[@]})); then scancel --quiet "${ids[@]}"; fi
+# scheduler_cancel NAME [ID]
+scheduler_cancel() {
+    local ids
+    ids=$(find_own_jobs "$@") || return
+    # shellcheck disable=SC2086 # The ids must be split into words.
+    [[ -z $ids ]] || scancel --quiet $ids
+}
+
+# scheduler_cancel_elements ARRAY INDICES
+# The plain id of one element also names the whole array, so every element is named by its index.
+scheduler_cancel_elements() {
+    local ids id
+    local -A elements=()
+    ids=$(find_own_jobs "$1") || return
+    for id in $ids; do elements[$id]="${id}_[$2]"; done
+    ((${#elements[@]} == 0)) || scancel --quiet "${elements[@]}"
 }
 
 scheduler_remove_files() { :; }

@@ -1,6 +1,7 @@
 //! Slurm, through `sbatch`, `squeue`, `sinfo`, `scontrol` and `scancel`. `sacctmgr` is used if the site has accounting.
 
 mod accounting;
+mod arrays;
 mod config;
 mod declared_pools;
 mod features;
@@ -23,16 +24,21 @@ use std::collections::BTreeMap;
 
 use tolvo_backend::{ClusterError, Launch, PoolSettings};
 use tolvo_model::{
-    ClusterKind, PoolName, Timestamp, access::SiteAccess, cluster::Inventory, names::UnixUser,
-    observation::SubmitOutcome, pool::Pool, site_options::SiteOptions,
+    ClusterKind, PoolName, Timestamp,
+    access::SiteAccess,
+    cluster::Inventory,
+    names::UnixUser,
+    observation::SubmitOutcome,
+    pool::{Pool, PoolAddress},
+    site_options::SiteOptions,
 };
 
 use self::{config::SlurmConfig, pools::Site};
 use crate::{
     refusal::UserLimit,
     scheduler::{
-        AccountingAnswer, Discovery, EndReason, JobList, ListRequest, RequestCost, Scheduler, SiteFeatures,
-        invalid_reply,
+        AccountingAnswer, ArrayPlan, Discovery, EndReason, JobList, ListRequest, RequestCost, Scheduler,
+        SiteFeatures, invalid_reply,
     },
     transport::{Reply, SchedulerQuery, SchedulerScripts},
 };
@@ -110,6 +116,7 @@ impl Scheduler for Slurm {
                 hides_jobs: config.hides_jobs(),
                 keeps_history: false,
                 throttles_accounts: config.limits_request_rate(),
+                array_index_limit: config.array_index_limit(),
             },
         })
     }
@@ -124,6 +131,10 @@ impl Scheduler for Slurm {
 
     fn submit_options(&self, launch: &Launch) -> Vec<String> {
         submit::options(launch)
+    }
+
+    fn plan_arrays(&self, tasks: &[u32], _: &PoolAddress, features: SiteFeatures) -> Vec<ArrayPlan> {
+        arrays::plan(tasks, features.array_index_limit)
     }
 
     fn directives(&self, options: &[String]) -> Vec<String> {

@@ -1,10 +1,11 @@
 # shellcheck shell=bash disable=SC2034 # The wrapper reads the variables that these hooks set.
 # The parts of the job wrapper that are specific to Slurm. The wrapper's main.sh describes each hook.
 
-declare tolvo_dir tolvo_name tolvo_ranks
+declare tolvo_dir tolvo_name tolvo_ranks tolvo_array_id tolvo_array_id_variable
 
 tolvo_scheduler_init() {
     tolvo_id=$SLURM_JOB_ID
+    tolvo_element_id=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
     tolvo_node_name=${SLURMD_NODENAME:-${HOSTNAME%%.*}}
     tolvo_node_names=${SLURM_JOB_NODELIST:-$tolvo_node_name}
     tolvo_default_rank=$SLURM_PROCID
@@ -23,6 +24,37 @@ tolvo_scheduler_load_environment() { :; }
 
 tolvo_scheduler_export_variables() {
     export SLURM_JOB_NAME=$tolvo_name SLURM_SUBMIT_DIR=$PWD
+    # In an array that Slurm has got as the script wrote it, every id means what the script's author expects.
+    [[ -z $tolvo_element_id || $tolvo_array_id != "$SLURM_ARRAY_JOB_ID" ]] || return 0
+    if [[ $tolvo_array_id_variable == SLURM_* || $SLURM_JOB_ID == "$SLURM_ARRAY_JOB_ID" ]]; then
+        tolvo_translate_own_id && PATH=$tolvo_dir/bin:$PATH
+    fi
+}
+
+# A task that requeues or cancels itself may use an id that means something else to Slurm. The array's id that it sees may
+# be Tolvo's substitute, and the job id of one element of each array also stands for all the others.
+tolvo_translate_own_id() {
+    local own=${tolvo_element_id:-$tolvo_id} programs=("$tolvo_dir"/bin/{scontrol,scancel}) program
+    mkdir -p -- "$tolvo_dir/bin" || return
+    for program in "${programs[@]}"; do
+        [[ -f $program ]] || printf '#!/bin/bash\n%s\ntolvo_call_with_own_id %q "$@"\n' \
+            "$(declare -f tolvo_call_with_own_id)" "$own" >"$program" || return
+    done
+    chmod 700 -- "${programs[@]}"
+}
+
+# tolvo_call_with_own_id ID ARGUMENT...
+# Runs as `scontrol` or `scancel`, and replaces itself with the real program.
+# shellcheck disable=SC2317 # Only those two scripts call this function.
+tolvo_call_with_own_id() {
+    local argument arguments=()
+    for argument in "${@:2}"; do
+        case ${argument#[Jj]ob[Ii][Dd]=} in
+            "$SLURM_JOB_ID" | "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID") argument=${argument%%[0-9]*}$1 ;;
+        esac
+        arguments+=("$argument")
+    done
+    PATH=${PATH//"${0%/*}:"/} exec "${0##*/}" "${arguments[@]}"
 }
 
 tolvo_scheduler_run_on_nodes() {

@@ -74,6 +74,16 @@ pub(super) fn for_operation(operation: &Operation, wrapper: &str) -> Argv {
             argv(["submit_attempt", attempt.as_str(), &expires_at.as_second().to_string()]),
             options,
         ),
+        Operation::SubmitArray { array, options, expires_at } => {
+            let elements: Vec<String> =
+                array.elements.iter().map(|(index, name)| format!("{index}:{name}")).collect();
+            let extent = if array.is_whole { "whole" } else { "part" };
+            let expiry = expires_at.as_second().to_string();
+            followed_by(
+                argv(["submit_array", array.name.as_str(), &expiry, extent, &elements.join(" ")]),
+                options,
+            )
+        }
         Operation::Cancel(job) => for_native_job("cancel_attempt", job),
         Operation::Withdraw(job) => for_native_job("withdraw_attempt", job),
         Operation::Fail { attempt, log } => argv(["fail_attempt", attempt.as_str(), log]),
@@ -103,6 +113,7 @@ pub(super) fn environment_for(operation: &Operation) -> Environment {
     match operation {
         // A job gets the environment that it is submitted from.
         Operation::Submit { .. }
+        | Operation::SubmitArray { .. }
         | Operation::TryJob { .. }
         | Operation::DiscoverSoftware
         | Operation::FindScratchDirectories => Environment::Terminal,

@@ -70,7 +70,7 @@ prepare_exec() {
     # Listing the directory makes NFS forget that the file was missing.
     : "$1"/*
     [[ -f $entry_file && $(tail -n 1 -- "$entry_file") == '# end' ]] || return 0
-    read -r _ node <"$entry_file" && id=$(readlink -- "$1/claim") || return
+    read -r _ node id <"$entry_file" || return
 
     umask 077
     # shellcheck disable=SC2016 # The script expands these.

@@ -102,7 +102,7 @@ scan_sizes() {
     ((${#files[@]})) || return 0
 
     # Reading lines from a pipe would cost a system call for each byte.
-    for entry in $(exec stat -c '%n:%s' -- "${files[@]}"); do
+    for entry in $(exec stat -L -c '%n:%s' -- "${files[@]}"); do
         case $entry in
             tolvo-*/scheduler.log:*) notice_sizes[${entry%%/*}]=${entry##*:} ;;
             tolvo-*/log*) log_sizes[${entry%%/*}]+=${entry#*/} ;;

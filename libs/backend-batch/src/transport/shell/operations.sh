@@ -33,6 +33,9 @@
 #   exec.TOKEN          the script that starts one such command
 #   unready             the reason why the command could not be started
 #   claim               a symlink to the id of the only native job that may run the command, or to `stopped`
+#   element             the attempt's place in a native array; see native_arrays.sh
+#   submitted-alone     an empty file, if such an attempt has also been submitted by itself
+#   bin                 programs that come first in the job's PATH
 #   status              the wrapper's record of starts, signals and exits
 #   log, log@OFFSET     the command's output, in segments; see log_writer.sh
 #   status.N, log.N     the same for node N, if the command runs on several nodes
@@ -155,6 +158,11 @@ submit_attempt() {
     fi
     # This failure prints nothing, because create_attempt_directories has already said why the directory is missing.
     [[ -f $1/job ]] || return "$exit_not_submitted"
+    if [[ -f $1/element ]]; then
+        : >"$1/submitted-alone" || return "$exit_not_submitted"
+        # A link that waits for the element's output would keep this job's output from being delivered.
+        [[ -e $1/scheduler.log ]] || rm -f -- "$1/scheduler.log"
+    fi
 
     scheduler_submit "$1" "${@:3}"
 }
@@ -229,6 +237,7 @@ prepare_cancels() {
     enter_root || return
     for name; do block_start "$name"; done
     scheduler_prepare_cancels
+    cancel_stopped_elements "$@"
 } >/dev/null 2>&1
 
 # cancel_attempt NAME [ID]
@@ -237,7 +246,7 @@ prepare_cancels() {
 cancel_attempt() {
     enter_root || return
     block_start "$1"
-    scheduler_cancel "$@" && [[ -L $1/claim ]]
+    cancel_native_jobs "$@" && [[ -L $1/claim ]]
 }
 
 # withdraw_attempt NAME [ID]
@@ -248,7 +257,7 @@ withdraw_attempt() {
     block_start "$1" || return
     owner=$(readlink -- "$1/claim") || return
     if [[ $owner == stopped ]]; then
-        scheduler_cancel "$@" && echo withdrawn
+        cancel_native_jobs "$@" && echo withdrawn
     fi
 }
 

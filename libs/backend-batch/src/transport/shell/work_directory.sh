@@ -78,9 +78,11 @@ remove_unchanged_files() {
 # remove_own_files NAME
 # Removes Tolvo's files by name, because the job may have written files of its own beside its script.
 remove_own_files() {
-    rm -rf -- "$1"/{unpacking,unpacking.*} "$1".* || return
+    leave_array "$1" || return
+    rm -rf -- "$1"/{unpacking,unpacking.*} "$1"/bin/{scontrol,scancel} "$1".* || return
+    [[ ! -d $1/bin ]] || rmdir -- "$1/bin" 2>/dev/null
     rm -f -- "$1"/{job,script,secrets,bundle,manifest,manifest.new,ports,unready,messages,scheduler.log,status,log} \
-        "$1"/{status,log,failed,enter,samples}.[0-9]* "$1"/exec.* "$1"/log@* "$1"/log.behind || return
+        "$1"/{status,log,failed,enter,samples}.[0-9]* "$1"/exec.* "$1"/log@* "$1"/{log.behind,element,submitted-alone} || return
     scheduler_remove_files "$1"
 }
 
@@ -107,7 +109,7 @@ clean_attempt() {
     # After several submissions, a copy may still be in the queue. A job that was abandoned may still be running.
     if (($2 != 1)) || [[ $last_status == start* ]]; then
         echo cancelling
-        scheduler_cancel "$1" || return
+        cancel_native_jobs "$1" || return
     fi
     # The wrapper runs nothing without this file, so from here on no late copy or requeue can start the command.
     rm -f -- "${1:?}/task" || return

@@ -94,7 +94,7 @@ fn an_array_opens_a_few_tasks_at_a_time_and_only_so_many_in_all() {
     {
         job.progress = next;
     }
-    assert_eq!(job.unfinished_indices().len(), 1000);
+    assert_eq!(job.unfinished_indices().len(), 31 * 32);
 }
 
 #[test]

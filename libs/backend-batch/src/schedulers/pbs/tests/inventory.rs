@@ -30,7 +30,7 @@ fn the_servers_features_are_detected() {
         let features = discover(dialect, server, json!({})).unwrap().features;
         assert_eq!(
             features,
-            SiteFeatures { hides_jobs, keeps_history, throttles_accounts: false },
+            SiteFeatures { hides_jobs, keeps_history, ..SiteFeatures::CONSERVATIVE },
             "{dialect} {server}"
         );
     }
