@@ -163,7 +163,7 @@ check_received() {
     head -n "$received_files" "$scratch/large" >"$scratch/whole"
     [ "$received_mebibytes" -eq 0 ] || begun=$(sed -n "$((received_files + 1))p" "$scratch/large")
 
-    while sleep 30 >/dev/null 2>&1 </dev/null; do echo; done 2>/dev/null &
+    while sleep 30 >/dev/null 2>&1; do echo; done 2>/dev/null &
     digest=$(print_received | sha256sum | cut -c 1-64)
     kill $! && wait $!
     [ "$digest" = "${received##*:}" ]
