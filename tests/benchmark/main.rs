@@ -12,6 +12,7 @@ mod large_site;
 mod latency;
 mod report;
 mod scale;
+mod simulator;
 mod site_cost;
 mod slurm;
 mod slurm_bed;
@@ -21,7 +22,7 @@ use report::Report;
 // Linking `tolvo` gives the empty server the same allocator as the real program.
 use tolvo as _;
 
-const PARTS: [&str; 19] = [
+const PARTS: [&str; 20] = [
     "slurm",
     "accept",
     "limit",
@@ -41,6 +42,7 @@ const PARTS: [&str; 19] = [
     "builds",
     "inside",
     "arrays",
+    "simulator",
 ];
 
 #[tokio::main]
@@ -73,6 +75,7 @@ async fn main() {
             "builds" => data::measure_builds(&mut report).await,
             "inside" => inside::measure(&mut report).await,
             "arrays" => arrays::measure(&mut report).await,
+            "simulator" => simulator::compare_with_slurm(&mut report).await,
             _ => panic!("the parts are {}", PARTS.join(", ")),
         }
     }

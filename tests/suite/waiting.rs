@@ -4,7 +4,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use tolvo_tests::{Api, Site, merged};
+use tolvo_tests::{Api, Site, eventually, merged, ok_if};
 
 use crate::{logged_in_cli, shell, wait_for_file};
 
@@ -119,4 +119,36 @@ async fn the_advice_for_a_job_that_timed_out_reruns_it_with_a_longer_limit() {
     fs::write(gate, "").unwrap();
     let rerun_id = tolvo.run_suggested_command(&id).await.expect(0);
     assert_eq!(api.wait_for_state(rerun_id.trim(), "succeeded").await["spec"]["resources"]["time"], "6s");
+}
+
+#[tokio::test]
+async fn a_wait_is_estimated_from_time_limits_until_the_pool_has_waits_of_its_own() {
+    let site = site_with_two_clusters();
+    let _gateway = site.start().await;
+    let (api, tolvo) = (site.api("ada"), logged_in_cli(&site, "ada"));
+    let brief = fpga_job_on("true", &["first"]);
+    let submit_waiting = async || {
+        let id = api.submit(&brief).await;
+        api.wait_for_waiting_reason(&id, "busy").await;
+        id
+    };
+
+    let blocker = occupy_board(&api, "first").await;
+    let mut waiting = vec![submit_waiting().await];
+    let printed = tolvo.run(&["why", &waiting[0]]).await.expect(0);
+    assert!(printed.contains("It should start in about 30m, and probably at most 1h."), "{printed}");
+    for _ in 0..4 {
+        waiting.push(submit_waiting().await);
+    }
+    api.stop(&blocker).await;
+    for id in &waiting {
+        api.wait_for_state(id, "succeeded").await;
+    }
+
+    // Those five jobs have waited for seconds where the limits suggested hours.
+    occupy_board(&api, "first").await;
+    let diagnosis = format!("jobs/{}/diagnosis", submit_waiting().await);
+    let read = async || api.get(&diagnosis).await.expect(200)["wait_estimate"].take();
+    let estimate = eventually(async || ok_if(read().await, |estimate| estimate["samples"] == 5)).await;
+    assert_eq!(estimate["likely"], "1m");
 }

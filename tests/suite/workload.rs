@@ -3,13 +3,12 @@
 //!
 //! With `--nocapture`, the test prints the figures that `docs/waiting.md` gives.
 
-mod gateway;
 mod jobs;
 mod slurm;
 
-use gateway::Gateway;
-use jobs::{Job, SLICES, Seconds};
+use jobs::{Job, SLICES};
 use slurm::SlurmCluster;
+use tolvo_replay::{Cluster, Gateway, Seconds};
 
 const CLUSTERS: usize = 3;
 const STEP: Seconds = 5;
@@ -42,7 +41,7 @@ fn simulate(jobs: &[Job], policy: Policy) -> Vec<Seconds> {
                     clusters.iter().position(|cluster| cluster.free(job.slice) > 0).unwrap_or(0)
                 }
                 Policy::Tolvo => {
-                    gateway.accept(job, now);
+                    gateway.accept(*job, job.spec(), now);
                     continue;
                 }
             };

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use tolvo_model::{
     ArraySpec, ClusterName, Failure, Finding, JobId, JobSpec, OnBehalfOf, ParseError, Placement, PoolName,
-    ProjectName, Resources, State, TaskCounts, Timespan, Timestamp, UserId, Waiting, Warning,
+    ProjectName, Resources, State, TaskCounts, Timespan, Timestamp, UserId, WaitEstimate, Waiting, Warning,
     measurement::AttemptUsage, text_type, wire::Allocation,
 };
 use utoipa::{IntoParams, ToSchema};
@@ -118,6 +118,9 @@ pub struct Diagnosis {
     pub state: State,
     /// The findings, most important first. The list is empty if nothing is wrong.
     pub findings: Vec<Finding>,
+    /// How much longer the job is expected to wait, if it waits for hardware that other jobs use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_estimate: Option<WaitEstimate>,
 }
 
 /// Jobs that are accepted together or not at all. In `after` and `inputs`, they may refer to one another by `name`.

@@ -77,7 +77,13 @@ pub(crate) fn translate_waiting(lender: &ClusterName, waiting: Waiting) -> Waiti
         WaitReason::Quota => format!("a quota at {lender} holds it back: {}", waiting.message),
         _ => format!("at {lender}: {}", waiting.message),
     };
-    Waiting { reason, message, finding: Some(waiting.code()), position: waiting.position }
+    Waiting {
+        reason,
+        message,
+        finding: Some(waiting.code()),
+        position: waiting.position,
+        planned_start: waiting.planned_start,
+    }
 }
 
 /// Interprets the lender's answer to a withdrawal.

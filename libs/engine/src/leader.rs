@@ -35,7 +35,9 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tolvo_backend::{Backend, ChangeSignal};
-use tolvo_model::{AttemptName, ClusterName, Timestamp, locality::DataLocality, record::Progress};
+use tolvo_model::{
+    AttemptName, ClusterName, Timestamp, locality::DataLocality, record::Progress, waits::WaitHistory,
+};
 use tolvo_store::{Error, Store, Topic};
 
 use self::{inventory_timing::Triggers, queue::QueueKind, worklists::Worklists};
@@ -65,6 +67,8 @@ pub(crate) struct Leader<'a> {
     inventory_triggers: watch::Sender<Triggers>,
     /// Which data sets the cluster has. Whoever saves the cluster's status holds this lock.
     locality: tokio::sync::Mutex<DataLocality>,
+    /// How long the last jobs have waited. It is stored with each inventory.
+    waits: Mutex<WaitHistory>,
     /// Held while the checkpoint of an attempt is being saved.
     checkpoint_locks: SharedByKey<AttemptName, tokio::sync::Mutex<()>>,
 }
@@ -72,6 +76,7 @@ pub(crate) struct Leader<'a> {
 /// Leads a cluster until the future is dropped.
 pub(crate) async fn run(engine: &Engine, name: &ClusterName, cluster: &Cluster) {
     let (new_accounts, accounts) = mpsc::unbounded_channel();
+    let stored = engine.store.status(name).await.unwrap_or_default();
     let leader = Leader {
         engine,
         store: &engine.store,
@@ -83,7 +88,8 @@ pub(crate) async fn run(engine: &Engine, name: &ClusterName, cluster: &Cluster) 
         in_flight: Mutex::default(),
         saved_poll: Mutex::new(engine.store.polls().await.ok().and_then(|mut polls| polls.remove(name))),
         inventory_triggers: watch::Sender::default(),
-        locality: engine.store.status(name).await.map(|status| status.data).unwrap_or_default().into(),
+        locality: stored.data.into(),
+        waits: stored.waits.into(),
         checkpoint_locks: SharedByKey::default(),
     };
 

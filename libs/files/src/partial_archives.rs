@@ -22,9 +22,9 @@ use crate::{
     script_reply::{Listing, copy_listing},
     store::{ArchiveId, FileStore},
     stream::{ByteStream, StreamReader, run_blocking, write_blocking},
+    temp_file::PARTIAL_ARCHIVE_PREFIX,
 };
 
-pub(crate) const PARTIAL_ARCHIVE_PREFIX: &str = "partial-";
 /// A smaller collection just starts again.
 const MIN_RESUMED_BYTES: u64 = 8 << 20;
 /// Files up to this size are always sent again. No symbolic link is larger, so the script need not tell them apart.

@@ -10,8 +10,8 @@ use std::{
 use tempfile::NamedTempFile;
 use tolvo_model::ByteSize;
 
-use crate::partial_archives::PARTIAL_ARCHIVE_PREFIX;
-
+/// Begins the name of a file that is kept for resuming a collection.
+pub(crate) const PARTIAL_ARCHIVE_PREFIX: &str = "partial-";
 /// If `files.reserve` is not set, a tenth of the disk is left free, within these bounds.
 const MAX_DEFAULT_RESERVE: ByteSize = ByteSize::from_gib(2);
 const MIN_DEFAULT_RESERVE: ByteSize = ByteSize::from_mib(128);

@@ -21,6 +21,7 @@ use crate::{
     software::{NamespacePermission, Software},
     units::{Cpus, Timespan},
     usage::Rates,
+    waits::WaitHistory,
 };
 
 /// The most nodes of one pool that a declared inventory lists. More would not change any verdict.
@@ -98,6 +99,9 @@ pub struct ClusterStatus {
     /// The data sets that the cluster's accounts have, and how fast more can be copied there.
     #[serde(default, skip_serializing_if = "DataLocality::is_empty")]
     pub data: DataLocality,
+    /// How long the last jobs have waited in each pool.
+    #[serde(default, skip_serializing_if = "WaitHistory::is_empty")]
+    pub waits: WaitHistory,
     /// The cluster's drain, which is stored separately from the rest of the status.
     #[serde(skip)]
     pub drain: Option<Drain>,

@@ -53,6 +53,7 @@ pub mod usage;
 pub mod validation;
 pub mod verdict;
 pub mod volume;
+pub mod waits;
 pub mod wire;
 
 pub use finding::{Actor, Finding, FindingCode, LogExcerpt, Remedy};
@@ -86,3 +87,4 @@ pub mod macro_support {
 
     pub use crate::text::{deserialize_text, string_schema};
 }
+pub use waits::WaitEstimate;

@@ -178,11 +178,14 @@ pub struct Waiting {
     /// The job's position in the cluster's queue, counted from 1, if the cluster reports it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<u32>,
+    /// When the scheduler expects to start the job if every job ahead of it runs until its time limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned_start: Option<Timestamp>,
 }
 
 impl Waiting {
     pub fn new(reason: WaitReason, message: impl Into<String>) -> Self {
-        Self { reason, message: limit_message(message), finding: None, position: None }
+        Self { reason, message: limit_message(message), finding: None, position: None, planned_start: None }
     }
 
     pub fn explained_by(self, finding: FindingCode) -> Self {

@@ -10,6 +10,7 @@ use crate::{
     names::{ClusterName, PoolName},
     string_enum,
     units::Timespan,
+    waits::WaitEstimate,
     wire::Allocation,
 };
 
@@ -157,6 +158,9 @@ pub struct Candidate {
     /// limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_wait: Option<Timespan>,
+    /// That wait, corrected by how long the last jobs in the pool have really waited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_estimate: Option<WaitEstimate>,
     /// When the cluster reported the load on which the verdict rests. A Slurm or PBS cluster is asked for its load only
     /// while a job waits or is being placed, so this can be up to an hour ago.
     #[serde(default, skip_serializing_if = "Option::is_none")]

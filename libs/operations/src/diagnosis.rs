@@ -20,14 +20,17 @@ impl Scope {
 
         let ledger = self.ledger(&statuses, Some(&key)).await?;
         let has_other_projects = self.operations.me(&self.caller).projects.len() > 1;
-        let mut findings = self.router(&ledger)?.diagnose(&job, has_other_projects);
+        let (mut findings, wait_estimate) = {
+            let router = self.router(&ledger)?;
+            (router.diagnose(&job, has_other_projects), router.remaining_wait(&job))
+        };
         for finding in &mut findings {
             // A log may quote the job's arguments, and a viewer's diagnosis shows none.
             if let Some(excerpt) = finding.log.take().filter(|_| self.role != Role::Viewer) {
                 finding.log = self.fill_excerpt(id, excerpt).await;
             }
         }
-        Ok(Diagnosis { job_id: key.id, state: job.progress.state(), findings })
+        Ok(Diagnosis { job_id: key.id, state: job.progress.state(), findings, wait_estimate })
     }
 
     /// Returns `None` if the log is empty or cannot be read, because the diagnosis is of use without it.

@@ -3,22 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tolvo_model::{
-    ClusterKind, ClusterName, JobSpec, PoolName, State, WaitReason,
+    ClusterName, PoolName, State, WaitReason,
     native_array::{ElementId, NATIVE_ARRAY_TASKS},
-    pool::PbsDialect,
     record::{Assignment, Attempt, AttemptPhase, Progress},
 };
 
-use crate::{evaluation::TargetPool, ranking::Fit};
-
-/// Whether the job's tasks can be submitted to the pool in native arrays.
-pub(crate) fn may_join_array(spec: &JobSpec, target: &TargetPool) -> bool {
-    // OpenPBS takes an array only if it may run the elements again.
-    let is_openpbs = target.pool.address.pbs.as_ref().is_some_and(|pbs| pbs.dialect == PbsDialect::OpenPbs);
-    let rerunnable = spec.native.option(ClusterKind::Pbs, "rerunnable");
-    let forbids_reruns = spec.is_retried() || rerunnable.is_some_and(|value| value.to_string() == "n");
-    spec.is_array() && target.policy.kind.descriptor().has_native_arrays && !(is_openpbs && forbids_reruns)
-}
+use crate::ranking::Fit;
 
 /// What one array has waiting in each cluster, or on its way there.
 #[derive(Default)]

@@ -17,12 +17,13 @@ use tolvo_model::{
     JobSpec, Vendor,
     access::{AccessRequest, Permission},
     identity::Person,
+    pool::PbsDialect,
     record::Assignment,
 };
 
 use self::sizing::Sizing;
 use crate::{
-    array_window, batch_script,
+    batch_script,
     evaluation::{Evaluation, TargetPool},
 };
 
@@ -99,7 +100,8 @@ pub(crate) fn evaluate<'a>(
         volumes: volumes.collect(),
         has_files: spec.has_files(),
         has_checkpoint: !spec.checkpoint.is_empty(),
-        may_join_array: array_window::may_join_array(spec, &target),
+        wait_by_limits: None,
+        may_join_array: may_join_array(spec, &target),
         has_ports_without_exec: !spec.ports.is_empty() && !target.policy.allows_exec,
         cpus_per_task,
         ranks: spec.ranks(),
@@ -111,4 +113,14 @@ pub(crate) fn evaluate<'a>(
         may_move: false,
     };
     Evaluation { target, outcome: Ok(assignment), doubts }
+}
+
+/// Whether the job's tasks can be submitted to the pool in native arrays.
+fn may_join_array(spec: &JobSpec, target: &TargetPool) -> bool {
+    let descriptor = target.policy.kind.descriptor();
+    // OpenPBS takes an array only if it may run the elements again.
+    let is_openpbs = target.pool.address.pbs.as_ref().is_some_and(|pbs| pbs.dialect == PbsDialect::OpenPbs);
+    let rerunnable = descriptor.requeue_option.and_then(|name| spec.native.option(target.policy.kind, name));
+    let forbids_reruns = spec.is_retried() || rerunnable.is_some_and(|value| value.to_string() == "n");
+    spec.is_array() && descriptor.has_native_arrays && !(is_openpbs && forbids_reruns)
 }

@@ -7,6 +7,7 @@ mod context;
 mod failure;
 mod notes;
 mod reservation;
+mod start;
 mod usage;
 mod wait_causes;
 mod waiting;

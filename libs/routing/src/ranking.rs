@@ -246,6 +246,9 @@ pub(crate) fn candidate(evaluation: &Evaluation, ledger: &Ledger) -> Candidate {
         verdict: reasons.iter().map(|reason| reason.code.verdict()).max().unwrap_or(Verdict::Now),
         reasons,
         expected_wait,
+        wait_estimate: assignment
+            .zip(expected_wait)
+            .and_then(|(assignment, wait)| ledger.correct_wait(assignment, wait)),
         observed_at: ledger.statuses.get(evaluation.target.cluster).and_then(|status| status.seen_at),
         granted: assignment.map(|assignment| assignment.granted.clone().into()),
         hourly_cost: assignment.and_then(|assignment| Some(assignment.granted.hourly_cost(assignment.rate?))),

@@ -1,10 +1,11 @@
 //! The simulated workload. Do not change it to suit a change of the routing.
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::json;
+use tolvo_model::JobSpec;
+use tolvo_replay::Seconds;
 
 use super::CLUSTERS;
-
-pub type Seconds = u64;
 
 /// The MIG slice sizes, each with the number of such slices in one cluster.
 pub const SLICES: [(&str, usize); 4] = [("1g.10gb", 10), ("2g.20gb", 4), ("3g.40gb", 1), ("7g.80gb", 1)];
@@ -24,6 +25,14 @@ pub struct Job {
     /// Whether the job's owner bypasses Tolvo, and submits with `sbatch` to `random_cluster`.
     pub is_direct: bool,
     pub random_cluster: usize,
+}
+
+impl Job {
+    pub fn spec(&self) -> JobSpec {
+        let resources =
+            json!({"accelerator": {"mig": SLICES[self.slice].0}, "time": format!("{}s", self.limit)});
+        serde_json::from_value(json!({"resources": resources})).unwrap()
+    }
 }
 
 fn exponential(random: &mut StdRng, mean: f64) -> f64 {

@@ -1,14 +1,16 @@
 //! A stand-in for Slurm on one DGX node. Like the real Slurm, it reserves the whole node for a waiting job.
 
+use std::sync::LazyLock;
+
 use serde_json::json;
 use tolvo_backend::PoolSettings;
 use tolvo_model::{
-    Timestamp,
     cluster::Inventory,
     pool::{NodeCapacity, Pool, PoolLoad, Reservation},
 };
+use tolvo_replay::{Cluster, Seconds, time};
 
-use super::jobs::{Job, SLICES, Seconds};
+use super::jobs::{Job, SLICES};
 
 const BACKFILL_INTERVAL: Seconds = 30;
 
@@ -18,35 +20,44 @@ pub struct SlurmCluster {
     queue: Vec<Job>,
     /// The running jobs, each with its start time.
     running: Vec<(Job, Seconds)>,
-    /// A counter that increases with every change.
-    pub version: u64,
+    version: u64,
     backfilled_version: u64,
 }
 
-pub fn time(seconds: Seconds) -> Timestamp {
-    Timestamp::from_second(seconds.cast_signed()).unwrap()
-}
+impl Cluster for SlurmCluster {
+    type Job = Job;
 
-impl SlurmCluster {
-    pub fn submit(&mut self, job: &Job) {
+    fn submit(&mut self, job: &Job) {
         self.queue.push(*job);
         self.version += 1;
     }
 
-    /// Removes a job from the queue, and returns whether it was still waiting.
-    pub fn withdraw(&mut self, number: usize) -> bool {
+    fn withdraw(&mut self, job: &Job) -> bool {
         self.version += 1;
-        self.queue.extract_if(.., |job| job.number == number).count() > 0
+        self.queue.extract_if(.., |waiting| waiting.number == job.number).count() > 0
     }
 
-    pub fn is_waiting(&self, number: usize) -> bool {
-        self.queue.iter().any(|job| job.number == number)
+    fn is_waiting(&self, job: &Job) -> bool {
+        self.queue.iter().any(|waiting| waiting.number == job.number)
     }
 
-    pub fn is_running(&self, number: usize) -> bool {
-        self.running.iter().any(|(job, _)| job.number == number)
+    fn is_running(&self, job: &Job) -> bool {
+        self.running.iter().any(|(running, _)| running.number == job.number)
     }
 
+    fn version(&self) -> u64 {
+        self.version
+    }
+
+    fn inventory(&self) -> Inventory {
+        static EMPTY: LazyLock<Inventory> = LazyLock::new(SlurmCluster::inventory_without_load);
+        let mut inventory = EMPTY.clone();
+        self.add_load(&mut inventory);
+        inventory
+    }
+}
+
+impl SlurmCluster {
     /// The latest time at which each busy slice of this size becomes free.
     fn releases(&self, slice: usize) -> impl Iterator<Item = Seconds> {
         self.running
@@ -100,8 +111,7 @@ impl SlurmCluster {
         job
     }
 
-    /// The inventory of an idle cluster. [`Self::update`] keeps it current.
-    pub fn inventory() -> Inventory {
+    fn inventory_without_load() -> Inventory {
         let pool = |(mig, count): (&str, usize)| {
             let settings =
                 json!({"accelerator": {"kind": "gpu", "model": "a100", "mig": mig, "count_per_node": count}});
@@ -116,14 +126,10 @@ impl SlurmCluster {
             pools: pools.iter().map(|pool| pool.name.clone()).collect(),
             ..NodeCapacity::default()
         };
-        let mut inventory = Inventory::of_nodes(pools, vec![node]);
-        Self::default().update(&mut inventory);
-        inventory
+        Inventory::of_nodes(pools, vec![node])
     }
 
-    /// Updates the inventory with what `sinfo` and `squeue` would show: time limits, but not
-    /// the real run times.
-    pub fn update(&self, Inventory { pools, nodes, .. }: &mut Inventory) {
+    fn add_load(&self, Inventory { pools, nodes, .. }: &mut Inventory) {
         for (slice, (pool, (mig, count))) in pools.iter_mut().zip(SLICES).enumerate() {
             let waiting = || self.queue.iter().filter(|job| job.slice == slice);
             pool.load = PoolLoad {

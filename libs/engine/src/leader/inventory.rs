@@ -203,7 +203,8 @@ impl Leader<'_> {
 
     async fn save_status(&self, status: ClusterStatus) -> Result<(), Error> {
         let locality = self.locality.lock().await;
-        self.store.save_status(self.cluster, &ClusterStatus { data: locality.clone(), ..status }).await
+        let waits = self.waits.lock().clone();
+        self.store.save_status(self.cluster, &ClusterStatus { data: locality.clone(), waits, ..status }).await
     }
 
     /// Changes what routing knows about the cluster's data sets.

@@ -111,7 +111,7 @@ impl AccountLeader<'_> {
             let Some(after) = progress.as_ref().and_then(|progress| progress.task(item.task.index)) else {
                 continue;
             };
-            leader.record_start_metric(item, after);
+            leader.record_start(item, after);
             if let Some(trigger) = inventory_trigger(item.task, after) {
                 leader.request_inventory(trigger);
             }
@@ -151,13 +151,14 @@ impl Leader<'_> {
     }
 
     /// Records how long the task has waited, if this poll is the first to see it started.
-    fn record_start_metric(&self, before: &WorkItem, after: &Task) {
+    fn record_start(&self, before: &WorkItem, after: &Task) {
         if before.task.started_at().is_none()
             && let Some(started_at) = after.started_at()
             && let Some(accepted_at) = before.job.id.created_at()
         {
             let waited = started_at.duration_since(accepted_at).try_into().unwrap_or_default();
             metrics::record_task_started(self.cluster, &before.attempt.assignment.pool, waited);
+            after.attempts.last().into_iter().for_each(|attempt| self.waits.lock().record(attempt));
         }
     }
 }

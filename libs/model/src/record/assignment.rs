@@ -66,6 +66,9 @@ pub struct Assignment {
     /// Whether the job has a `checkpoint`. If so, its command is told to stop before its time limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_checkpoint: bool,
+    /// The wait that the time limits of the jobs ahead suggested when the task was placed, unless it could start at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_by_limits: Option<Timespan>,
     /// Whether the task may be submitted in a native array, together with other tasks of its job.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_join_array: bool,

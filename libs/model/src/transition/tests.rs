@@ -156,6 +156,7 @@ fn assignment() -> Assignment {
         pull_secrets: Vec::new(),
         volumes: [].into(),
         has_checkpoint: false,
+        wait_by_limits: None,
         may_join_array: false,
         has_ports_without_exec: false,
         has_files: false,

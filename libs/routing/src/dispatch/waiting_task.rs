@@ -5,7 +5,7 @@ use std::{cmp::Reverse, time::Duration};
 use tolvo_model::{
     Cause, FindingCode, State, Timespan, Timestamp, WaitReason, Waiting,
     policy::Project,
-    record::{Progress, Submission, Task, TaskStage},
+    record::{Assignment, Progress, Submission, Task, TaskStage},
     schedulers::PolicyDefaults,
     transition::Decision,
 };
@@ -75,7 +75,7 @@ impl<'a> WaitingTask<'a> {
         } else {
             let destination =
                 moves::destination(self.task, self.fits.as_ref().ok()?, project, window, ledger)?;
-            Decision::Move(Box::new(destination.assignment.clone()))
+            Decision::Move(self.with_expected_wait(&destination.assignment, ledger))
         };
 
         if let Decision::Assign(assignment) | Decision::Move(assignment) = &decision {
@@ -83,6 +83,13 @@ impl<'a> WaitingTask<'a> {
             window.add_task(assignment);
         }
         Some(decision)
+    }
+
+    /// The tasks of a native array must have equal assignments, so they get no estimate.
+    fn with_expected_wait(&self, assignment: &Assignment, ledger: &Ledger) -> Box<Assignment> {
+        let wait_by_limits =
+            ledger.estimate_start(assignment).expected_wait().filter(|_| !assignment.may_join_array);
+        Box::new(Assignment { wait_by_limits, ..assignment.clone() })
     }
 
     fn decide_queued(&self, project: &Project, window: &ArrayWindow, ledger: &mut Ledger) -> Decision {
@@ -137,7 +144,7 @@ impl<'a> WaitingTask<'a> {
             }
             _ => self
                 .hold_for_slice(&choice, ledger)
-                .unwrap_or_else(|| Decision::Assign(Box::new(assignment.clone()))),
+                .unwrap_or_else(|| Decision::Assign(self.with_expected_wait(assignment, ledger))),
         }
     }
 

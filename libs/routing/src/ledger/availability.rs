@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tolvo_model::{
-    ClusterName, Cpus, PoolName,
+    ClusterName, Cpus, PoolName, Timespan, WaitEstimate,
     cluster::Inventory,
     identity::RunAs,
     pool::{NodeCapacity, Pool, Reservation},
@@ -136,6 +136,14 @@ impl Ledger<'_> {
             None if wanted_by_others == 0 && self.is_stalled(assignment) => queued(Delay::Stalled),
             None => StartEstimate::ready(Duration::ZERO),
         }
+    }
+
+    /// Corrects a wait that was estimated from time limits by the waits that Tolvo has seen in the pool. Without the time
+    /// limits of the running jobs, an estimate would be a mere guess.
+    pub(crate) fn correct_wait(&self, assignment: &Assignment, by_limits: Timespan) -> Option<WaitEstimate> {
+        let Assignment { cluster, pool, .. } = assignment;
+        self.find_pool(cluster, pool).filter(|(_, pool)| !pool.load.releases.is_empty())?;
+        Some(self.statuses.get(cluster)?.waits.estimate(pool, by_limits.duration()))
     }
 
     /// Whether the namespace's quota has no room for the job, or another job of the same account or

@@ -121,8 +121,8 @@ fn note(candidate: &Candidate) -> String {
     if candidate.verdict == Verdict::Now {
         return candidate.granted.as_ref().map(ToString::to_string).unwrap_or_default();
     }
-    match candidate.expected_wait {
-        Some(wait) => format!("{}; the wait is about {wait}, judging by time limits", reasons(candidate)),
+    match candidate.wait_estimate {
+        Some(wait) => format!("{}; the wait is {wait}", reasons(candidate)),
         None => reasons(candidate),
     }
 }

@@ -13,10 +13,13 @@ pub(super) async fn why(args: JobArgs) -> Result<()> {
         return Ok(output::json(&diagnosis.json)?);
     }
 
-    let Diagnosis { job_id, state, findings } = diagnosis.value;
+    let Diagnosis { job_id, state, findings, wait_estimate } = diagnosis.value;
     let verb = if matches!(state, State::Succeeded | State::Failed) { "has" } else { "is" };
     let no_findings = if findings.is_empty() { " There is nothing to explain." } else { "" };
     output::line(format_args!("Job {job_id} {verb} {state}.{no_findings}"))?;
+    if let Some(wait) = wait_estimate {
+        output::text(format_args!("It should start in {wait}."))?;
+    }
 
     for Finding { code, message, log, remedies } in findings {
         output::text(format_args!("\n{code}: {}", with_flag_names(&message)))?;

@@ -5,14 +5,14 @@
 //! new for every listing.
 
 use tolvo_backend::ClusterError;
-use tolvo_model::{ByteSize, Cpus, names::UnixUser};
+use tolvo_model::{ByteSize, Cpus, Timestamp, WaitReason, names::UnixUser};
 
 use super::{
     format::{format_string, split_fields},
     job_state::parse_state,
 };
 use crate::{
-    scheduler::{JobList, NativeJob, invalid_reply},
+    scheduler::{JobList, JobState, NativeJob, invalid_reply},
     time::{parse_epoch, parse_time_limit},
     transport::Reply,
 };
@@ -30,6 +30,8 @@ const LEADING_FIELDS: [&str; 10] = [
     "TimeLimit",
     "tres-alloc",
 ];
+/// A planned start is rounded up to this many seconds, because each change to it is written to the job's record.
+const PLANNED_START_STEP: u64 = 300;
 const ATTEMPT_PREFIX: &str = "tolvo-";
 
 /// `squeue` asks the controller about its federation, the user's jobs and the partitions.
@@ -87,6 +89,16 @@ fn parse_job(fields: &str, command: &str, name: &str) -> Option<NativeJob> {
     let attempt_name = attempt_of_wrapper(command);
     let allocated = |key: &str| tres.split(',').find_map(|pair| pair.strip_prefix(key));
 
+    let mut job_state = parse_state(state, reason, signal);
+    if let JobState::Pending(waiting) = &mut job_state
+        && matches!(waiting.reason, WaitReason::Busy | WaitReason::Priority)
+    {
+        let rounded = parse_epoch(start)
+            .map(|time| time.as_second().unsigned_abs().next_multiple_of(PLANNED_START_STEP));
+        waiting.planned_start =
+            rounded.and_then(|seconds| Timestamp::from_second(seconds.cast_signed()).ok());
+    }
+
     Some(NativeJob {
         is_matched_by_name_only: attempt_name.is_none(),
         user: Some(user.to_owned()),
@@ -99,7 +111,7 @@ fn parse_job(fields: &str, command: &str, name: &str) -> Option<NativeJob> {
         cpus: allocated("cpu=").and_then(|count| count.parse().ok()).map(Cpus::whole),
         // Slurm's units are binary, so its `G` is `Gi`.
         memory: allocated("mem=").and_then(|size| format!("{size}i").parse::<ByteSize>().ok()),
-        ..NativeJob::new(attempt_name.unwrap_or(name), id, state, parse_state(state, reason, signal))
+        ..NativeJob::new(attempt_name.unwrap_or(name), id, state, job_state)
     })
 }
 
@@ -135,6 +147,20 @@ mod tests {
         let job = parse_lines(RUNNING).jobs.remove(0);
         assert_eq!((job.cpus, job.memory), (Some(Cpus::whole(4)), Some(ByteSize::from_mib(2560))));
         assert_eq!(job.started_at.unwrap().as_second(), 1_798_195_348);
+    }
+
+    #[test]
+    fn the_planned_start_of_a_waiting_job_is_rounded_up() {
+        let waiting = RUNNING.replace("RUNNING", "PENDING").replace("None", "Resources");
+        let JobState::Pending(waiting) = parse_lines(&waiting).jobs.remove(0).state else { panic!() };
+        assert_eq!(waiting.planned_start.unwrap().as_second(), 1_798_195_500);
+    }
+
+    #[test]
+    fn an_element_belongs_to_the_attempt_of_its_task() {
+        let element = RUNNING.replacen('7', "7_3", 1).replace("tolvo-a", "tolvo-j-a1001-x");
+        let job = parse_lines(&element).jobs.remove(0);
+        assert_eq!((&*job.attempt_name, &*job.id), ("tolvo-j-1004-x", "7_3"));
     }
 
     #[test]
