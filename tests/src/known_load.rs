@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-const MEMORY_BYTES: u64 = 200 << 20;
+const MEMORY_BYTES: u64 = 400 << 20;
 const CPU_SECONDS: f64 = 3.0;
 
 /// Returns a command that fills the memory, uses the CPU time, partly in a child that it waits for, and then rests.

@@ -19,7 +19,7 @@ async fn a_known_load_is_measured_and_shown_and_the_advice_works_as_printed() {
     let usage = api.wait_for_state(&id, "succeeded").await["attempts"][0]["usage"].take();
     known_load::assert_measured(&usage);
     assert_eq!(usage.get("accelerator_utilization"), None);
-    assert!(tolvo.run(&["show", &id]).await.expect(0).contains("of 1 CPUs, at most 2"));
+    assert!(tolvo.run(&["show", &id]).await.expect(0).contains("of 1 CPUs, at most 4"));
     assert!(tolvo.run(&["top", &id]).await.expect(0).contains("has ended. It used"));
     assert!(tolvo.run(&["usage", "--by", "user"]).await.expect(0).contains("CPUS BUSY"));
 
