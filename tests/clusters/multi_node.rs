@@ -46,6 +46,13 @@ async fn check_rendezvous(api: &Api, base_spec: &Value, node_description: &str) 
     assert!(rank_0[3] != other_job[3], "{rank_0:?} {other_job:?}");
     api.get(&format!("jobs/{id}/logs?node=2")).await.problem(404, "not_found");
 
+    let array = json!({"array": {"indices": "1-2"}});
+    let array = api
+        .submit(&merged(&on_two_nodes(base_spec, "echo $TOLVO_TASK_INDEX $TOLVO_NODE_RANK"), &array))
+        .await;
+    assert_eq!(api.selected_log(&array, "task=2&node=1").await, "2 1\n");
+    api.wait_for_state(&array, "succeeded").await;
+
     Rendezvous {
         job: api.wait_for_state(&id, "succeeded").await,
         master_address: rank_0[2].clone(),

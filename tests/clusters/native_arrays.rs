@@ -123,6 +123,10 @@ async fn a_large_imported_array_is_one_slurm_array_and_a_cancel_removes_only_its
     api.wait_until(&id, |job| job["task_counts"]["cancelled"] == 118).await;
     let waiting = admin(&format!("squeue -h -r -t pending -j {array} -o %K | sort -n | xargs")).await;
     assert_eq!(waiting, "1 119");
+
+    admin(&format!("scancel {array}_1")).await;
+    let job = api.wait_until(&id, |job| job["task_counts"]["pending"] == 1).await;
+    assert_eq!(job["task_counts"]["cancelled"], 119);
     api.stop(&id).await;
 }
 

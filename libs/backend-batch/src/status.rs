@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tolvo_backend::ClusterError;
 use tolvo_model::{
-    ByteSize, Cause, Cpus, Failure, Timestamp,
+    ByteSize, Cause, Cpus, Failure, State, Timestamp,
     identity::RunAs,
     measurement::AttemptUsage,
+    native_array::ElementId,
     observation::{NativePhase, NativeStatus, Observation, StuckDeadline},
     record::{Allocation, Attempt},
     status::{Ending, Outcome},
@@ -188,6 +189,10 @@ impl PollData<'_> {
             Some(Claim::Owner(id)) => Some(id),
             Some(Claim::Stopped) | None => None,
         };
+        if let Some(native_id) = self.element_cancelled_while_waiting(files) {
+            let ending = Ending::new(Outcome::Cancelled, self.now());
+            return NativeStatus::new(native_id, "cancelled", NativePhase::Ended(ending)).into();
+        }
         let reason = end_reason_from_files(files);
 
         // A job that is killed during its login scripts has not got as far as taking the claim.
@@ -212,6 +217,16 @@ impl PollData<'_> {
             ..NativeStatus::new(native_id, "ended", phase)
         };
         status.into()
+    }
+
+    /// Slurm and OpenPBS keep no record of a waiting element that somebody cancels. Returns the element's id if it has been
+    /// gone for so long that the files of a start would show.
+    fn element_cancelled_while_waiting(&self, files: &AttemptFiles) -> Option<&str> {
+        let attempt = self.attempt;
+        let absence = Timestamp::now().duration_since(attempt.absent_since?).unsigned_abs();
+        let has_left_no_trace = attempt.state() == State::Pending && *files == AttemptFiles::default();
+        let native_id = attempt.native_id.as_deref().filter(|id| ElementId::parse(id).is_some());
+        native_id.filter(|_| has_left_no_trace && absence >= self.timeouts.file_visibility)
     }
 
     fn final_usage(&self, files: &AttemptFiles) -> Option<AttemptUsage> {
