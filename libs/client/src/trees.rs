@@ -18,7 +18,8 @@ use tolvo_model::{DataSetName, Digest, Timespan};
 
 use crate::{client::Document, error::Error, project::ProjectClient};
 
-const MAX_CONCURRENT_REQUESTS: usize = 3;
+/// The gateway holds each request's blobs in memory. With two, one is on its way while the other is being stored.
+const MAX_CONCURRENT_REQUESTS: usize = 2;
 /// This allows for the largest blob at 10 kB a second.
 pub(crate) const BLOB_TIMEOUT: Timespan = Timespan::from_secs(420);
 
