@@ -75,6 +75,7 @@ pub(crate) struct Rank {
     /// The time until the start, including the time to copy the job's data sets.
     wait: Option<Duration>,
     copy_time: Duration,
+    wait_by_limits: Option<Duration>,
     cluster_weight: Reverse<u32>,
     /// Preferring the cluster with fewer of Tolvo's tasks spreads a burst of jobs over equal clusters.
     tasks_in_cluster: u32,
@@ -159,6 +160,10 @@ impl Fit {
     ) -> Rank {
         let copy_time = self.copy_time(ledger);
         let is_delayed = !estimate.starts_now() || copy_time >= MIN_DELAYING_COPY_TIME;
+        let waits_for_devices = estimate.is_busy() || matches!(estimate.delay, Some(Delay::Reserved(_)));
+        let by_queue_length =
+            waits_for_devices.then(|| ledger.wait_by_queue_length(&self.assignment)).flatten();
+        let wait = by_queue_length.or(estimate.wait);
         Rank {
             loses_to_local_pool: preference == LocalPreference::StayLocal
                 && (self.is_borrowed() || is_delayed),
@@ -168,7 +173,8 @@ impl Fit {
             is_delayed,
             is_borrowed: self.is_borrowed(),
             device_size: self.device_size,
-            wait: estimate.wait.map(|wait| wait.saturating_add(copy_time)),
+            wait: wait.map(|wait| wait.saturating_add(copy_time)),
+            wait_by_limits: estimate.wait,
             copy_time,
             cluster_weight: Reverse(self.cluster_weight),
             tasks_in_cluster: ledger.tasks_in(&self.assignment.cluster),

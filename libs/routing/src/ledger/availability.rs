@@ -138,6 +138,21 @@ impl Ledger<'_> {
         }
     }
 
+    /// Estimates the wait from the number of devices that must be released first, as if every job ran equally long. Returns
+    /// `None` unless the pool has devices and its queue can be seen.
+    ///
+    /// A few jobs with long limits dominate an estimate from time limits, although the jobs behind them start on other
+    /// devices. On real traces, this estimate tells better which of two pools is faster.
+    pub(crate) fn wait_by_queue_length(&self, assignment: &Assignment) -> Option<Duration> {
+        let (inventory, pool) = self.find_pool(&assignment.cluster, &assignment.pool)?;
+        let load =
+            Some(&pool.load).filter(|load| load.waiting_jobs.is_some() && !load.releases.is_empty())?;
+        let wanted = load.waiting_devices.saturating_add(resources::total_devices(&assignment.granted));
+        let missing =
+            wanted.saturating_sub(resources::free_devices(resources::nodes_of(inventory, pool), pool));
+        ASSUMED_RUN_TIME.saturating_mul(missing.max(1)).checked_div(load.devices)
+    }
+
     /// Corrects a wait that was estimated from time limits by the waits that Tolvo has seen in the pool. Without the time
     /// limits of the running jobs, an estimate would be a mere guess.
     pub(crate) fn correct_wait(&self, assignment: &Assignment, by_limits: Timespan) -> Option<WaitEstimate> {

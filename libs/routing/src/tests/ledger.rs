@@ -210,3 +210,18 @@ fn totals_that_follow_each_change_equal_totals_that_are_counted_afresh() {
         assert!(world.ledger().tasks_in(&"a".parse().unwrap()) > 3);
     }
 }
+
+#[test]
+fn a_short_queue_of_long_jobs_is_better_than_a_long_queue_of_short_ones() {
+    let mut world = World::with_dgx_clusters(&["a", "b"]);
+    for (cluster, waiting_jobs, hours_of_each) in [("a", 8, 1), ("b", 1, 100)] {
+        world.policy(cluster).hold_limit = "0s".parse().unwrap();
+        world.set_free_devices(cluster, "prod10", 0, 1);
+        let load =
+            &mut world.pools(cluster).iter_mut().find(|pool| pool.name.as_str() == "prod10").unwrap().load;
+        load.waiting_jobs = Some(waiting_jobs);
+        load.waiting_devices = waiting_jobs;
+        load.waiting_seconds = u64::from(waiting_jobs) * hours_of_each * 3600;
+    }
+    assert_eq!(world.chosen_pool(slices(1, "1h")), "b/prod10");
+}
