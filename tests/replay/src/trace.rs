@@ -13,7 +13,8 @@ use crate::{
 
 const HOUR: Seconds = 3600;
 /// The time limits that people usually ask for.
-const USUAL_LIMITS: [Seconds; 7] = [HOUR, 4 * HOUR, 12 * HOUR, 24 * HOUR, 48 * HOUR, 96 * HOUR, 168 * HOUR];
+const COMMON_TIME_LIMITS: [Seconds; 7] =
+    [HOUR, 4 * HOUR, 12 * HOUR, 24 * HOUR, 48 * HOUR, 96 * HOUR, 168 * HOUR];
 /// The share of the jobs that is placed by the policy under test. The others go straight to their home cluster.
 const PLACED_SHARE: f64 = 0.2;
 
@@ -77,8 +78,9 @@ pub fn workload(entries: &[Entry], machines: &[Machine], load: f64, seed: u64) -
         };
 
         let margin = random.random_range(1.0..3.0);
-        let limit =
-            entry.time_limit.map_or_else(|| usual_limit(entry.duration * margin), |limit| limit as Seconds);
+        let limit = entry
+            .time_limit
+            .map_or_else(|| next_common_limit(entry.duration * margin), |limit| limit as Seconds);
         let limit = limit.max(1).next_multiple_of(60);
         jobs.push(Job {
             number: jobs.len(),
@@ -102,9 +104,9 @@ pub fn workload(entries: &[Entry], machines: &[Machine], load: f64, seed: u64) -
     jobs
 }
 
-fn usual_limit(at_least: f64) -> Seconds {
+fn next_common_limit(at_least: f64) -> Seconds {
     let at_least = at_least.ceil() as Seconds;
-    USUAL_LIMITS.into_iter().find(|limit| *limit >= at_least).unwrap_or(at_least)
+    COMMON_TIME_LIMITS.into_iter().find(|limit| *limit >= at_least).unwrap_or(at_least)
 }
 
 #[cfg(test)]
