@@ -107,7 +107,7 @@ async fn jobs_write_to_and_read_from_a_projects_bucket_and_never_see_its_credent
     api.run(&writer).await;
     for cluster in ["dgx", "eks"] {
         let reader = merged(
-            &shell("cat in/*/out/é*; wc -c < in/2/out/large; env >&2"),
+            &shell("cat in/*/out/é*; wc -c < in/2/out/large; env"),
             &json!({"inputs": ["s3://tolvo/runs/a/=in"]}),
         );
         let (id, log) = api.run(&merged(&reader, &on(cluster))).await;

@@ -1,11 +1,12 @@
 //! Describes the clusters and pools that a project has been granted.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use tokio::time::Instant;
 use tolvo_api::{Cluster, ClusterPage, Health, PageQuery, UnresponsiveAccount};
 use tolvo_model::{
     ClusterName,
-    cluster::{ClusterPolicy, ClusterStatus},
+    cluster::{ClusterPolicy, ClusterStatus, ClusterStatuses},
     identity::RunAs,
     names::UnixUser,
     policy::{Grant, IdentityMapping},
@@ -13,8 +14,12 @@ use tolvo_model::{
     software::Software,
 };
 use tolvo_routing::{Capacity, Ledger, UsablePool};
+use tolvo_store::Topic;
 
-use crate::{Error, Scope, paging::page_size};
+use crate::{Error, Scope, long_poll::wait_for_change, paging::page_size};
+
+/// How long a description of the clusters waits for a new cluster's first inventory.
+const FIRST_INVENTORY_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Scope {
     pub fn cluster_names(&self) -> Result<Vec<ClusterName>, Error> {
@@ -24,7 +29,7 @@ impl Scope {
     /// Lists the project's clusters by name, with their pools and free capacity.
     pub async fn clusters(&self, query: PageQuery) -> Result<ClusterPage, Error> {
         let limit = page_size(query.limit)?;
-        let statuses = self.operations.cluster_statuses().await?;
+        let statuses = self.statuses_after_first_inventories().await?;
         let ledger = self.ledger(&statuses, None).await?;
         let router = self.router(&ledger)?;
         let unknown_status = ClusterStatus::default();
@@ -53,6 +58,24 @@ impl Scope {
         });
         let items = views.collect();
         Ok(ClusterPage { items, next_cursor: remaining.next().map(|(name, _)| name.to_string()) })
+    }
+
+    /// Returns the statuses once each of the project's clusters has either answered or failed, or after a timeout.
+    pub(crate) async fn statuses_after_first_inventories(&self) -> Result<Arc<ClusterStatuses>, Error> {
+        let grants = &self.project()?.grants;
+        let all_were_asked = |statuses: &ClusterStatuses| {
+            grants.keys().all(|name| {
+                statuses.get(name).is_some_and(|status| status.inventory.is_some() || status.outage.is_some())
+            })
+        };
+        let deadline = Instant::now() + FIRST_INVENTORY_TIMEOUT;
+        let mut status_changes = self.store().subscribe(Topic::ClusterStatuses);
+        loop {
+            let statuses = self.store().cluster_statuses().await?;
+            if all_were_asked(&statuses) || !wait_for_change(&mut status_changes, deadline).await {
+                return Ok(statuses.into());
+            }
+        }
     }
 
     /// Returns those of a cluster's hung accounts that the caller may know by name.

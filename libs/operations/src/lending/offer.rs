@@ -1,28 +1,22 @@
 //! Builds the offer, which holds what a peer needs in order to route among the pools that it is lent.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use tokio::time::Instant;
 use tolvo_api::{Cluster, Health, Offer, OfferedCluster, OfferedPool};
 use tolvo_model::{
     JobSpec,
-    cluster::{ClusterPolicy, ClusterStatuses, Inventory},
+    cluster::{ClusterPolicy, Inventory},
     identity::RunAs,
     policy::{Grant, IdentityMapping},
 };
-use tolvo_store::Topic;
 
 use super::Peer;
-use crate::{Error, clusters::cluster_view, long_poll::wait_for_change};
-
-/// How long an offer waits for a cluster's first inventory. After that it leaves the cluster out, and
-/// says that it is incomplete.
-const FIRST_INVENTORY_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::{Error, clusters::cluster_view};
 
 impl Peer {
     /// Describes the lent pools as they were last seen.
     pub async fn offer(&self) -> Result<Offer, Error> {
-        let statuses = self.wait_for_first_inventories().await?;
+        let statuses = self.scope.statuses_after_first_inventories().await?;
         let project = self.scope.project()?;
         let ledger = self.scope.ledger(&statuses, None).await?;
 
@@ -50,22 +44,6 @@ impl Peer {
 
         let is_incomplete = clusters.len() < project.grants.len();
         Ok(Offer { spec_keys: JobSpec::keys(), max_accelerators, clusters, is_incomplete })
-    }
-
-    /// Returns the statuses once every lent cluster has either answered or failed, or after the timeout.
-    async fn wait_for_first_inventories(&self) -> Result<ClusterStatuses, Error> {
-        let store = self.scope.store();
-        let deadline = Instant::now() + FIRST_INVENTORY_TIMEOUT;
-        let mut status_changes = store.subscribe(Topic::ClusterStatuses);
-        loop {
-            let statuses = store.cluster_statuses().await?;
-            let all_were_asked = self.scope.project()?.grants.keys().all(|name| {
-                statuses.get(name).is_some_and(|status| status.inventory.is_some() || status.outage.is_some())
-            });
-            if all_were_asked || !wait_for_change(&mut status_changes, deadline).await {
-                return Ok(statuses);
-            }
-        }
     }
 }
 
