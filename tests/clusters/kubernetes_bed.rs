@@ -144,8 +144,10 @@ impl Kubernetes {
     /// Suspends a job's Job as Kueue does to evict it, and waits until the Job controller has deleted its pods.
     pub async fn suspend(&self, job_id: &str) {
         self.patch_job(job_id, json!({"suspend": true})).await;
-        let are_deleted =
-            |pods: &Vec<Value>| pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_string());
+        let is_over = |pod: &Value| {
+            pod["metadata"]["deletionTimestamp"].is_string() || pod["status"]["phase"] == "Succeeded"
+        };
+        let are_deleted = |pods: &Vec<Value>| pods.iter().all(is_over);
         eventually(async || ok_if(self.objects("pods", job_id).await, are_deleted)).await;
     }
 

@@ -89,6 +89,34 @@ async fn each_rank_starts_again_with_its_own_files_and_the_log_marks_the_restart
 }
 
 #[tokio::test]
+async fn a_rank_that_ends_early_counts_as_ready_for_kueue_keeps_its_files_and_is_not_run_again() {
+    let bed = Kubernetes::with_grant(", queue = 'team'").await;
+    let _gateway = bed.site().start().await;
+    let api = bed.site().api("ada");
+
+    let script = format!(
+        "out=out$TOLVO_NODE_RANK; [ ! -e $out ] || {{ echo second >> $out; exit; }}
+         echo first > $out; echo notes > notes; [ $TOLVO_NODE_RANK = 0 ] || {{ echo up; exit; }}
+         trap 'exit 143' TERM; {WAIT}"
+    );
+    let id = start(&bed, &api, &script, json!({"outputs": ["out*"], "resources": {"nodes": 2}})).await;
+    // Kueue requeues a Job unless these two numbers add up to the number of its pods.
+    let is_ready = |job: &Value| job["status"]["ready"] == 1 && job["status"]["succeeded"] == 1;
+    eventually(async || ok_if(bed.object("jobs", &id).await, is_ready)).await;
+
+    bed.suspend(&id).await;
+    api.wait_for_state(&id, "pending").await;
+    bed.resume(&id).await;
+
+    api.wait_for_state(&id, "succeeded").await;
+    let (outputs, warnings) = api.outputs(&id).await;
+    assert_eq!([read(&outputs, "out0"), read(&outputs, "out1")], ["first\nsecond\n", "first\n"]);
+    assert_eq!(warnings, Vec::<String>::new());
+    assert_eq!(api.selected_log(&id, "node=1").await, "up\n");
+    assert_eq!(api.get(&format!("jobs/{id}/files")).await.expect(200)["files"], 4);
+}
+
+#[tokio::test]
 async fn a_job_that_is_cancelled_after_an_eviction_has_the_files_of_its_last_run() {
     let bed = Kubernetes::with_grant(", queue = 'team'").await;
     let _gateway = bed.site().start().await;

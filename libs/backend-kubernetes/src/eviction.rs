@@ -10,6 +10,7 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use serde_json::json;
 use tolvo_model::{
+    Timestamp,
     observation::{NativePhase, NativeStatus},
     record::Attempt,
 };
@@ -24,10 +25,12 @@ use crate::{
 };
 
 impl Namespace {
-    /// Returns the pod of `node` that is being deleted and waits for its files to be saved.
-    pub(crate) async fn evicted_pod(&self, attempt: &Attempt, node: u32) -> Result<Option<Pod>, ApiError> {
+    /// Returns the pod of `node` that waits for its files to be saved, because it is being deleted or has finished early.
+    pub(crate) async fn pod_to_save(&self, attempt: &Attempt, node: u32) -> Result<Option<Pod>, ApiError> {
         let pods = self.pods_of(attempt.name.as_str()).await?;
-        Ok(pods.into_iter().rfind(|pod| pod.rank() == node && pod.has_files_to_save()))
+        let waits =
+            |pod: &Pod| pod.has_files_to_save() || status::finished_early(attempt, pod, Timestamp::now());
+        Ok(pods.into_iter().rfind(|pod| pod.rank() == node && waits(pod)))
     }
 
     pub(crate) async fn create_eviction_marker(&self, attempt: &Attempt) -> Result<(), ApiError> {

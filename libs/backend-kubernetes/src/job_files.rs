@@ -7,7 +7,11 @@ use tolvo_files::{
     ByteStream, FileScript, Listing,
     download::{self, Content, Source},
 };
-use tolvo_model::{JobSpec, kept_files::WorkingFiles, record::Attempt};
+use tolvo_model::{
+    JobSpec,
+    kept_files::WorkingFiles,
+    record::{Attempt, SavedFiles},
+};
 
 use crate::{
     claim::{ClaimDirectory, Removal},
@@ -147,10 +151,11 @@ impl DirectoryHolds for KubernetesCluster {
         if attempt.ending().is_some() {
             self.namespace_of(attempt).delete_ticket(attempt.name.as_str()).await?;
         }
-        // A collector's timeout begins when its command ends, so a job whose nodes all run costs no request.
+        // A collector's timeout begins when its command ends, so a job whose nodes all run costs no request. Files on a
+        // claim need no pod.
         if attempt.ending().is_none() {
             let pods = self.namespace_of(attempt).cached_pods_of(attempt.name.as_str()).await?;
-            if !pods.iter().any(PodExt::has_ended) {
+            if !pods.iter().any(|pod| pod.has_ended() && attempt.assignment.work_claim.is_none()) {
                 return Ok(());
             }
         }
@@ -161,18 +166,20 @@ impl DirectoryHolds for KubernetesCluster {
         self.notify_collectors(attempt, CollectorCommand::Release).await
     }
 
-    async fn read_evicted(
+    async fn read_for_saving(
         &self,
         attempt: &Attempt,
         node: u32,
         script: &FileScript,
     ) -> Result<Option<ByteStream>, ClusterError> {
         let namespace = self.namespace_of(attempt);
-        let Some(pod) = namespace.evicted_pod(attempt, node).await? else { return Ok(None) };
+        let Some(pod) = namespace.pod_to_save(attempt, node).await? else { return Ok(None) };
         if !pod.has_started() {
             return namespace.notify(&pod, CollectorCommand::Release).await.map(|()| None);
         }
-        namespace.create_eviction_marker(attempt).await?;
+        if pod.is_deleted() {
+            namespace.create_eviction_marker(attempt).await?;
+        }
         namespace.gather(&pod, "", script).await.map(Some)
     }
 
@@ -194,9 +201,10 @@ impl DirectoryHolds for KubernetesCluster {
         }
     }
 
-    async fn release_evicted(&self, attempt: &Attempt, node: u32) -> Result<(), ClusterError> {
+    async fn release_saved(&self, attempt: &Attempt, saved: &SavedFiles) -> Result<(), ClusterError> {
         let namespace = self.namespace_of(attempt);
-        match namespace.evicted_pod(attempt, node).await? {
+        let pod = namespace.pod_to_save(attempt, saved.node).await?;
+        match pod.filter(|pod| pod.is_deleted() || saved.not_stored.is_none()) {
             Some(pod) => namespace.notify(&pod, CollectorCommand::Release).await,
             None => Ok(()),
         }

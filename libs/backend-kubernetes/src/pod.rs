@@ -34,8 +34,8 @@ pub(crate) trait PodExt {
     fn node_name(&self) -> Option<&str>;
     /// Whether the pod is being deleted.
     fn is_deleted(&self) -> bool;
-    /// Whether the pod is being deleted, and its collector keeps it until its files are saved.
-    fn has_files_to_save(&self) -> bool;
+    /// Whether the pod has a working directory that ends with it, and a collector that still keeps that directory.
+    fn holds_only_copy_of_files(&self) -> bool;
     /// Whether the scheduler has given the pod a node.
     fn is_bound(&self) -> bool;
     /// Whether the pod has ordinary containers besides the job's.
@@ -43,6 +43,11 @@ pub(crate) trait PodExt {
     /// Whether the pod has an ordinary container that is not Tolvo's and has not exited. A service mesh injects such
     /// containers. Kubernetes stops a sidecar by itself only if it is among the init containers.
     fn has_live_sidecar(&self) -> bool;
+
+    /// Whether the pod is being deleted, and its collector keeps it until its files are saved.
+    fn has_files_to_save(&self) -> bool {
+        self.is_deleted() && self.holds_only_copy_of_files()
+    }
 
     fn is_running(&self, container: &str) -> bool {
         self.container_state(container).is_some_and(|state| state.running.is_some())
@@ -163,10 +168,8 @@ impl PodExt for Pod {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    fn has_files_to_save(&self) -> bool {
-        self.is_deleted()
-            && self.is_running(COLLECT_CONTAINER)
-            && self.annotations().contains_key(SAVES_FILES_ANNOTATION)
+    fn holds_only_copy_of_files(&self) -> bool {
+        self.is_running(COLLECT_CONTAINER) && self.annotations().contains_key(SAVES_FILES_ANNOTATION)
     }
 
     fn is_bound(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Derives the status of an attempt from its Job and its pods. Nothing here does I/O.
 
 mod eviction;
+mod finished_ranks;
 mod needs_root;
 mod outcome;
 #[cfg(test)]
@@ -18,7 +19,7 @@ use tolvo_model::{
     status::{Ending, Outcome},
 };
 
-pub(crate) use self::eviction::finished_run;
+pub(crate) use self::{eviction::finished_run, finished_ranks::finished_early};
 use crate::{
     pod::PodExt,
     snapshot::{Snapshot, is_suspended},
@@ -47,7 +48,8 @@ pub(crate) fn of_attempt(
     let pods: Vec<&Pod> = snapshot.pods.get(name).into_iter().flat_map(BTreeMap::values).collect();
     let started_at = pods.iter().filter_map(|pod| pod.started_at()).min();
 
-    let has_files_to_save = pods.iter().any(|pod| pod.has_files_to_save());
+    let has_files_to_save =
+        pods.iter().any(|pod| pod.has_files_to_save() || finished_early(attempt, pod, now));
 
     let main_pod = pods.iter().copied().min_by_key(|pod| relevance(pod, stuck_after));
     let objects = AttemptObjects { attempt, snapshot, pods, main_pod, stuck_after };

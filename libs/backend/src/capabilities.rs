@@ -15,7 +15,7 @@ use tolvo_model::{
     identity::RunAs,
     measurement::NodeSamples,
     observation::SubmitError,
-    record::{Assignment, Attempt},
+    record::{Assignment, Attempt, SavedFiles},
 };
 
 use crate::{Check, ClusterError, JobTrials, Launch, Layer, Process, Tunnel};
@@ -57,18 +57,18 @@ pub trait DirectoryHolds: Send + Sync {
     /// Lets the pod end. The engine calls this once the pod's files are stored.
     async fn release(&self, attempt: &Attempt) -> Result<(), ClusterError>;
 
-    /// Runs `script` in the pod of `node` that is being evicted, once its command has stopped. The node's next pod will
-    /// wait for [`UploadStaging::stage`]. Returns `None` if the node has no such pod. A pod in which the command
-    /// never ran is released instead.
-    async fn read_evicted(
+    /// Runs `script` in the pod of `node` that is being evicted or has finished before the others, once its command has
+    /// stopped. After an eviction, the node's next pod will wait for [`UploadStaging::stage`]. Returns `None` if the node
+    /// has no such pod. A pod in which the command never ran is released instead.
+    async fn read_for_saving(
         &self,
         attempt: &Attempt,
         node: u32,
         script: &FileScript,
     ) -> Result<Option<ByteStream>, ClusterError>;
 
-    /// Lets the evicted pod of `node` end before its grace period does.
-    async fn release_evicted(&self, attempt: &Attempt, node: u32) -> Result<(), ClusterError>;
+    /// Lets the pod end whose files were saved. A pod that could stay does so if some of its files were left out.
+    async fn release_saved(&self, attempt: &Attempt, saved: &SavedFiles) -> Result<(), ClusterError>;
 
     /// How often the checkpoint of a running pod is saved, if the pod has no lasting disk.
     fn checkpoint_interval(&self) -> Duration;

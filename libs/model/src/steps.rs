@@ -49,7 +49,7 @@ pub enum AttemptStep {
     CopyLog,
     /// Keep a disk that does not outlive the job available until its files are collected.
     ExtendFileHold,
-    /// Store the files of a pod that is being evicted, before its disk is deleted.
+    /// Store the files of a pod that ends before its attempt does, because it is evicted or has finished early.
     SaveFiles,
     /// Store the attempt's outputs and measure its working directory.
     CollectFiles,

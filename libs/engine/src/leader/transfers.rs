@@ -112,7 +112,7 @@ impl Leader<'_> {
         };
         match step {
             AttemptStep::StageUpload => Ok(self.stage_in_pods(&job.submission, task, attempt).await?),
-            AttemptStep::SaveFiles => self.save_evicted_files(&job, task.index, attempt).await,
+            AttemptStep::SaveFiles => self.save_files(&job, task.index, attempt).await,
             AttemptStep::CollectFiles => self.collect_and_record(&job, task, attempt).await,
             _ => Ok(()),
         }

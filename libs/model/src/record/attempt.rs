@@ -76,7 +76,7 @@ pub struct Attempt {
     pub holds_resources: bool,
     /// Whether the logs of all nodes are fully copied. This is set after the attempt ends.
     pub log_is_copied: bool,
-    /// Whether the last poll found a pod that is being deleted, and that waits for its files to be saved.
+    /// Whether the last poll found a pod that is being deleted or has finished early, and that waits for its files to be saved.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_files_to_save: bool,
     /// What was last saved from each node. The next run starts with these files.

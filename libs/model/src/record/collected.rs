@@ -41,7 +41,7 @@ impl Collected {
     }
 }
 
-/// The files of one node that were saved while its pod was being evicted.
+/// The files of one node that were saved because its pod was being evicted, or had finished before the others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SavedFiles {
     pub node: u32,

@@ -1,4 +1,4 @@
-//! Takes the step `SaveFiles`: stores the files of an attempt's pods during the grace period of their eviction.
+//! Takes the step `SaveFiles`: stores the files of those pods that end before their attempt does, as in an eviction.
 
 use futures::{StreamExt, stream};
 use tolvo_backend::DirectoryHolds;
@@ -17,7 +17,7 @@ use crate::changes::ProposedChange;
 const MAX_CONCURRENT_NODES: usize = 8;
 
 impl Leader<'_> {
-    pub(super) async fn save_evicted_files(
+    pub(super) async fn save_files(
         &self,
         job: &Job,
         task: u32,
@@ -46,7 +46,7 @@ impl Leader<'_> {
         let collector =
             OutputCollector::new(&engine.files, &[], disk)?.within_quota(reservation.room().await?);
 
-        let Some(reply) = holds.read_evicted(attempt, node, &collector.other_files_script()).await? else {
+        let Some(reply) = holds.read_for_saving(attempt, node, &collector.other_files_script()).await? else {
             reservation.finish(0).await;
             return Ok(());
         };
@@ -55,12 +55,12 @@ impl Leader<'_> {
         let (stored_bytes, not_stored) = collector.save_evicted_run(&archive, reply).await?;
         reservation.finish(stored_bytes).await;
 
-        let change =
-            attempt.change(Fact::FilesSaved(SavedFiles { node, saved_at: Timestamp::now(), not_stored }));
+        let saved = SavedFiles { node, saved_at: Timestamp::now(), not_stored };
+        let change = attempt.change(Fact::FilesSaved(saved.clone()));
         let results =
             engine.apply_changes(vec![ProposedChange { job: &key, progress: &job.progress, change }]).await;
         if results.iter().all(Option::is_some) {
-            holds.release_evicted(attempt, node).await?;
+            holds.release_saved(attempt, &saved).await?;
         }
         Ok(())
     }
