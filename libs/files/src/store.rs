@@ -3,6 +3,7 @@
 mod activity;
 mod archive_index;
 mod archives;
+mod blob_buffers;
 mod blobs;
 mod blocks;
 mod bucket_connections;

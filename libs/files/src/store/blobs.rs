@@ -8,10 +8,7 @@ use std::{collections::BTreeMap, fs, io, path::PathBuf, pin::pin};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, path::Path as Key};
-use tolvo_archive::{
-    tree::{MAX_BLOB_BYTES, digest_of},
-    unpack_blobs,
-};
+use tolvo_archive::{tree::digest_of, unpack_blobs};
 use tolvo_model::{Digest, ProjectName};
 
 use super::{blocks::size_on_disk, objects::FileStore};
@@ -52,11 +49,10 @@ impl FileStore {
         project: &ProjectName,
         packed: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<NewBlobs, Error> {
-        // The allocator keeps freed memory for each thread, so this large buffer is not made on one of the many that block.
-        let mut contents = Vec::with_capacity(MAX_BLOB_BYTES as usize);
+        let mut buffer = self.blob_buffers.take();
         let received: BTreeMap<Digest, Bytes> = read_blocking(pin!(packed), move |reader| {
-            let ranges = unpack_blobs(reader, &mut contents)?;
-            let contents = Bytes::from(contents);
+            let ranges = unpack_blobs(reader, &mut buffer.content)?;
+            let contents = Bytes::from_owner(buffer);
             Ok(ranges
                 .into_iter()
                 .map(|range| contents.slice(range))

@@ -16,9 +16,10 @@ use object_store::{
 };
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
+use tolvo_archive::tree::MAX_BLOB_BYTES;
 use tolvo_model::{ByteSize, ProjectName, Timespan, Timestamp};
 
-use super::{activity::Activity, bucket_connections::Buckets, settings::Settings};
+use super::{activity::Activity, blob_buffers::BlobBuffers, bucket_connections::Buckets, settings::Settings};
 use crate::{
     error::Error,
     stream::{ByteStream, CHUNK_SIZE, run_blocking},
@@ -44,6 +45,7 @@ pub struct FileStore {
     pub(super) settings: Arc<Settings>,
     pub(super) activity: Arc<Activity>,
     pub(super) buckets: Arc<Buckets>,
+    pub(super) blob_buffers: BlobBuffers,
 }
 
 /// The content of a stored object.
@@ -77,6 +79,7 @@ impl FileStore {
             incoming_dir: incoming_dir.into(),
             settings: Arc::new(settings.clone()),
             activity: Arc::default(),
+            blob_buffers: BlobBuffers::default(),
             buckets: Arc::new(Buckets::connect(&settings.buckets)?),
         })
     }
@@ -151,6 +154,14 @@ impl FileStore {
         let GetResultPayload::File(mut file, _) = object.payload else {
             return Ok(Some(object.bytes().await?));
         };
+        if object.meta.size == MAX_BLOB_BYTES {
+            let mut buffer = self.blob_buffers.take();
+            return run_blocking(move || {
+                file.read_to_end(&mut buffer.content)?;
+                Ok(Some(Bytes::from_owner(buffer)))
+            })
+            .await;
+        }
         // The allocator keeps freed memory for each thread, so the buffer is not made on one of the many that block.
         let mut content = Vec::with_capacity(object.meta.size as usize);
         run_blocking(move || Ok(file.read_to_end(&mut content).map(|_| Some(content.into()))?)).await
