@@ -11,7 +11,7 @@ use tolvo_backend::{
     Backend, Capabilities, CleanupOutcome, ClusterError, JobFiles, Launch, LogRead, LogRequest, NodeFiles,
     PollSchedule, StagedFiles, UploadStaging, async_trait,
 };
-use tolvo_files::{ByteStream, FileScript, Listing, download::Source};
+use tolvo_files::{ByteStream, FileScript, Listing, RemoteArchive, download::Source};
 use tolvo_model::{
     JobSpec, Timestamp,
     cleanup::PendingCleanup,
@@ -217,7 +217,10 @@ impl JobFiles for FaultyBackend {
         };
         Ok(match self.inner.files().collect(attempt, spec, node, script).await? {
             NodeFiles::ScriptReply(stream) => NodeFiles::ScriptReply(damage(stream)),
-            NodeFiles::Collected(stream, collected) => NodeFiles::Collected(stream.map(damage), collected),
+            NodeFiles::Collected(Some(archive), collected) => NodeFiles::Collected(
+                Some(RemoteArchive { bytes: damage(archive.bytes), ..archive }),
+                collected,
+            ),
             other => other,
         })
     }

@@ -35,6 +35,8 @@ pub enum LinkState {
     SubmitsDelayed,
     /// Requests arrive, but the connection is closed instead of delivering the reply.
     RepliesDropped,
+    /// The replies on a connection are held after this many bytes, until the state changes.
+    RepliesHeldAfter(usize),
 }
 
 pub struct Relay {
@@ -142,13 +144,17 @@ async fn proxy_connection(
     };
     let forward_replies = async {
         let mut buffer = vec![0; 1 << 16];
+        let mut forwarded = 0;
         while let count @ 1.. = from_server.read(&mut buffer).await?
             && *state.borrow() != LinkState::RepliesDropped
         {
             if is_watch.load(Ordering::Relaxed) {
                 drop(holds_watches.wait_for(|holds| !holds).await);
             }
+            let is_held = |current: &LinkState| matches!(current, LinkState::RepliesHeldAfter(bytes) if forwarded > *bytes);
+            drop(state.clone().wait_for(|current| !is_held(current)).await);
             to_client.write_all(&buffer[..count]).await?;
+            forwarded += count;
         }
         Ok(())
     };

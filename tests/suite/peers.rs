@@ -437,3 +437,34 @@ async fn the_borrower_shows_when_the_lender_will_remove_a_jobs_files() {
     let expiry: tolvo_model::Timestamp = expiry.as_str().unwrap().parse().unwrap();
     assert_eq!(expiry.duration_since(tolvo_model::Timestamp::now()).as_hours() / 24, 13);
 }
+
+#[tokio::test]
+async fn a_borrower_that_is_stopped_in_a_collection_asks_the_lender_only_for_the_rest() {
+    let federation = Federation::with_defaults().await;
+    let gateway = federation.borrower.start().await;
+    let api = federation.borrower.api("ada");
+    federation.link.set(LinkState::RepliesHeldAfter(6 << 20));
+
+    let script = "head -c 10000000 /dev/urandom > out; sha256sum < out";
+    let id = api.submit(&merged(&shell(script), &json!({"outputs": ["out"]}))).await;
+    let incoming = federation.borrower.directory().join("data/files/.incoming");
+    let kept_sizes = || {
+        let files = fs::read_dir(&incoming).unwrap().flatten();
+        let kept = files.filter(|file| file.file_name().to_string_lossy().starts_with("partial-"));
+        kept.map(|file| file.metadata().map_or(0, |metadata| metadata.len())).collect::<Vec<_>>()
+    };
+    eventually(async || ok_if(kept_sizes(), |sizes| sizes.iter().any(|size| *size > 5 << 20))).await;
+    gateway.stop().await;
+
+    federation.link.set(LinkState::Up);
+    let _gateway = federation.borrower.start().await;
+    api.wait_for_state(&id, "succeeded").await;
+    let (outputs, _) = api.outputs(&id).await;
+    let digest = tolvo_archive::tree::digest_of(&fs::read(outputs.path().join("out")).unwrap());
+    assert_eq!(api.full_log_text(&id).await, format!("{digest}  -\n"));
+
+    let requests = federation.link.requests();
+    let offset = requests.split_once("range: bytes=").and_then(|(_, rest)| rest.split_once('-')).unwrap().0;
+    assert!(offset.parse::<u64>().unwrap() >= 5 << 20);
+    assert_eq!(kept_sizes(), [0; 0]);
+}

@@ -5,9 +5,9 @@ use std::{io, path::PathBuf};
 use futures::{StreamExt, TryStreamExt};
 use tolvo_api::{FilesQuery, JobQuery, Outputs, OutputsQuery, ProblemCode};
 use tolvo_backend::{ClusterError, ClusterErrorKind, JobFiles, NodeCheckpoint, NodeFiles, async_trait};
-use tolvo_client::{Error, FileSource, ProjectClient};
+use tolvo_client::{Error, FileSource, OpenDownload, ProjectClient, Received};
 use tolvo_files::{
-    FileScript, ListedFile, Listing,
+    FileScript, ListedFile, Listing, RemoteArchive,
     download::{Content, Source},
 };
 use tolvo_model::{
@@ -41,13 +41,27 @@ impl PeerCluster {
     }
 }
 
+fn received_before(script: &FileScript) -> Received {
+    let resume_at = script.resume_at().cloned();
+    resume_at.map(|at| Received { bytes: at.offset, etag: at.version }).unwrap_or_default()
+}
+
+fn remote_archive(OpenDownload { received, size, chunks }: OpenDownload) -> RemoteArchive {
+    let bytes = chunks.map_err(io::Error::other).boxed();
+    RemoteArchive { bytes, offset: received.bytes, size, version: received.etag }
+}
+
 /// Opens the job's outputs. Returns `None` while the lender is still collecting them.
-async fn fetch_outputs(client: ProjectClient, job: JobId) -> Result<Option<NodeFiles>, Error> {
+async fn fetch_outputs(
+    client: ProjectClient,
+    job: JobId,
+    received: Received,
+) -> Result<Option<NodeFiles>, Error> {
     let query = OutputsQuery { wait: Some(OUTPUTS_WAIT), ..OutputsQuery::default() };
     let Outputs { complete, files, size, warnings, partial, .. } = client.outputs(&job, &query).await?.value;
     let archive = match files {
         0 => None,
-        _ => Some(client.open_archive(&job, &query).await?.map_err(io::Error::other).boxed()),
+        _ => Some(remote_archive(client.open_archive(&job, &query, received).await?)),
     };
     let collected =
         Collected { files, bytes: size.bytes(), warnings, is_partial: partial, ..Collected::default() };
@@ -55,7 +69,11 @@ async fn fetch_outputs(client: ProjectClient, job: JobId) -> Result<Option<NodeF
 }
 
 /// Opens the job's checkpoint. Returns `None` while the lender is still storing it.
-async fn fetch_checkpoint(client: ProjectClient, id: JobId) -> Result<Option<NodeCheckpoint>, Error> {
+async fn fetch_checkpoint(
+    client: ProjectClient,
+    id: JobId,
+    received: Received,
+) -> Result<Option<NodeCheckpoint>, Error> {
     let mut job = client.job(&id, &JobQuery { wait: Some(OUTPUTS_WAIT), after_revision: None }).await?.value;
     if !job.state.is_final() {
         return Ok(None);
@@ -74,7 +92,7 @@ async fn fetch_checkpoint(client: ProjectClient, id: JobId) -> Result<Option<Nod
             })
         }
         (None, Some(_)) => {
-            NodeCheckpoint::Archive(client.open_checkpoint(&id).await?.map_err(io::Error::other).boxed())
+            NodeCheckpoint::Archive(remote_archive(client.open_checkpoint(&id, received).await?))
         }
     }))
 }
@@ -86,13 +104,16 @@ impl JobFiles for PeerCluster {
         attempt: &Attempt,
         _: &JobSpec,
         node: u32,
-        _: &FileScript,
+        script: &FileScript,
     ) -> Result<NodeFiles, ClusterError> {
         // The lender has merged the outputs of all nodes into one archive.
         if node > 0 {
             return Ok(NodeFiles::SharedWithFirstNode);
         }
-        match self.request_for_job(attempt, fetch_outputs).await? {
+        match self
+            .request_for_job(attempt, |client, job| fetch_outputs(client, job, received_before(script)))
+            .await?
+        {
             Some(Some(outputs)) => Ok(outputs),
             Some(None) => Err(ClusterError::new(
                 ClusterErrorKind::NotReady,
@@ -107,14 +128,14 @@ impl JobFiles for PeerCluster {
         attempt: &Attempt,
         _: &JobSpec,
         node: u32,
-        _: &FileScript,
+        script: &FileScript,
     ) -> Result<NodeCheckpoint, ClusterError> {
         if node > 0 {
             return Ok(NodeCheckpoint::Nothing);
         }
         let not_ready =
             || ClusterError::new(ClusterErrorKind::NotReady, "the lender is still storing the checkpoint");
-        self.request_for_job(attempt, fetch_checkpoint)
+        self.request_for_job(attempt, |client, job| fetch_checkpoint(client, job, received_before(script)))
             .await?
             .unwrap_or(Some(NodeCheckpoint::Gone))
             .ok_or_else(not_ready)

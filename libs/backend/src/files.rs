@@ -1,7 +1,7 @@
 //! Access to the files in the working directories of attempts that have ended.
 
 use async_trait::async_trait;
-use tolvo_files::{ByteStream, FileScript, Listing, download::Source};
+use tolvo_files::{ByteStream, FileScript, Listing, RemoteArchive, download::Source};
 use tolvo_model::{
     JobSpec,
     kept_files::WorkingFiles,
@@ -57,8 +57,8 @@ pub trait JobFiles: Send + Sync {
 pub enum NodeFiles {
     /// The output of the collector's script.
     ScriptReply(ByteStream),
-    /// Another gateway has already collected the files. The stream is its `.tar.gz` archive, if there were any files.
-    Collected(Option<ByteStream>, Box<Collected>),
+    /// Another gateway has already collected the files. It has an archive if there were any.
+    Collected(Option<RemoteArchive>, Box<Collected>),
     /// The node shares its working directory with the first node, so it has no files of its own.
     SharedWithFirstNode,
     /// The files are lost for good. The string tells the user why.
@@ -69,7 +69,7 @@ pub enum NodeFiles {
 pub enum NodeCheckpoint {
     ScriptReply(ByteStream),
     /// Another gateway has stored the checkpoint, as this `.tar.gz` archive.
-    Archive(ByteStream),
+    Archive(RemoteArchive),
     /// Another gateway has examined a checkpoint that stays in the job's lasting `workdir`.
     Examined(Checkpoint),
     /// Another gateway could not store the checkpoint, for this reason.

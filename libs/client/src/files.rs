@@ -8,10 +8,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use parking_lot::Mutex;
-use reqwest::{
-    Body, Method, RequestBuilder, Response, StatusCode,
-    header::{self, HeaderValue},
-};
+use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, header};
 use tokio::{
     fs::File,
     io::{AsyncSeekExt, AsyncWriteExt},
@@ -48,12 +45,21 @@ impl FileSource {
     }
 }
 
-/// The part of a download that has been written to its file.
+/// The part of a download that has arrived.
 #[derive(Clone, Default)]
-struct Received {
-    bytes: u64,
+pub struct Received {
+    pub bytes: u64,
     /// The gateway gives this to a download that can be resumed.
-    etag: Option<HeaderValue>,
+    pub etag: Option<String>,
+}
+
+/// A download that has begun.
+pub struct OpenDownload {
+    /// What precedes `chunks`. That is nothing if the gateway could not resume the download.
+    pub received: Received,
+    /// The size of the whole download, or of what has been received if the gateway does not know it.
+    pub size: u64,
+    pub chunks: Chunks,
 }
 
 fn file_error(error: io::Error) -> Error {
@@ -100,15 +106,20 @@ impl ProjectClient {
         self.download_to(file, || self.archive_request(id, query), IDLE_TIMEOUT, on_progress).await
     }
 
-    /// Opens the archive of a task's outputs as a stream, without retries.
-    pub async fn open_archive(&self, id: &JobId, query: &OutputsQuery) -> Result<Chunks, Error> {
-        self.open_download(self.archive_request(id, query), IDLE_TIMEOUT).await
+    /// Opens the rest of the archive of a task's outputs as a stream, without retries.
+    pub async fn open_archive(
+        &self,
+        id: &JobId,
+        query: &OutputsQuery,
+        received: Received,
+    ) -> Result<OpenDownload, Error> {
+        self.open_download(self.archive_request(id, query), received, IDLE_TIMEOUT).await
     }
 
     /// Like [`ProjectClient::open_archive`], for the last checkpoint of a job's first task.
-    pub async fn open_checkpoint(&self, id: &JobId) -> Result<Chunks, Error> {
-        self.open_download(self.request(Method::GET, &["jobs", id.as_str(), "checkpoint"]), IDLE_TIMEOUT)
-            .await
+    pub async fn open_checkpoint(&self, id: &JobId, received: Received) -> Result<OpenDownload, Error> {
+        let request = self.request(Method::GET, &["jobs", id.as_str(), "checkpoint"]);
+        self.open_download(request, received, IDLE_TIMEOUT).await
     }
 
     pub async fn files(
@@ -140,11 +151,8 @@ impl ProjectClient {
 
     /// Like [`ProjectClient::open_archive`], for any files of a job's working directory.
     pub async fn open_files(&self, id: &JobId, query: &FilesQuery) -> Result<Chunks, Error> {
-        self.open_download(
-            self.files_request(id, FileSource::WorkingDirectory, query),
-            SELECTION_TIMEOUT.duration(),
-        )
-        .await
+        let request = self.files_request(id, FileSource::WorkingDirectory, query);
+        Ok(self.open_download(request, Received::default(), SELECTION_TIMEOUT.duration()).await?.chunks)
     }
 
     /// Asks the gateway to remove everything that the job's `files` field lists.
@@ -161,8 +169,27 @@ impl ProjectClient {
     }
 
     /// Opens a download. It fails if the gateway is silent for `idle_timeout`.
-    async fn open_download(&self, request: RequestBuilder, idle_timeout: Duration) -> Result<Chunks, Error> {
-        Ok(self.chunks_of(self.client.open_stream(request, idle_timeout).await?, idle_timeout))
+    async fn open_download(
+        &self,
+        request: RequestBuilder,
+        received: Received,
+        idle_timeout: Duration,
+    ) -> Result<OpenDownload, Error> {
+        let Received { bytes, etag } = received;
+        let request = match etag {
+            Some(etag) if bytes > 0 => {
+                request.header(header::RANGE, format!("bytes={bytes}-")).header(header::IF_RANGE, etag)
+            }
+            _ => request,
+        };
+        let response = self.client.open_stream(request, idle_timeout).await?;
+        let bytes = if response.status() == StatusCode::PARTIAL_CONTENT { bytes } else { 0 };
+        let etag = response.headers().get(header::ETAG).and_then(|etag| etag.to_str().ok()).map(String::from);
+        Ok(OpenDownload {
+            received: Received { bytes, etag },
+            size: bytes.saturating_add(response.content_length().unwrap_or(0)),
+            chunks: self.chunks_of(response, idle_timeout),
+        })
     }
 
     fn chunks_of(&self, response: Response, idle_timeout: Duration) -> Chunks {
@@ -185,22 +212,15 @@ impl ProjectClient {
         let file = tokio::sync::Mutex::new(file.try_clone().await.map_err(file_error)?);
         let received = Mutex::new(Received::default());
         let attempt = || async {
-            let Received { bytes, etag } = received.lock().clone();
-            let request = match etag {
-                Some(etag) if bytes > 0 => {
-                    request().header(header::RANGE, format!("bytes={bytes}-")).header(header::IF_RANGE, etag)
-                }
-                _ => request(),
-            };
-            let response = self.client.open_stream(request, idle_timeout).await?;
-            let mut bytes = if response.status() == StatusCode::PARTIAL_CONTENT { bytes } else { 0 };
-            let size = bytes + response.content_length().unwrap_or(0);
-            *received.lock() = Received { bytes, etag: response.headers().get(header::ETAG).cloned() };
+            let earlier = received.lock().clone();
+            let OpenDownload { received: start, size, mut chunks } =
+                self.open_download(request(), earlier, idle_timeout).await?;
+            let mut bytes = start.bytes;
+            *received.lock() = start;
 
             let mut file = file.lock().await;
             file.set_len(bytes).await.map_err(file_error)?;
             file.seek(io::SeekFrom::Start(bytes)).await.map_err(file_error)?;
-            let mut chunks = self.chunks_of(response, idle_timeout);
             while let Some(chunk) = chunks.try_next().await? {
                 file.write_all(&chunk).await.map_err(file_error)?;
                 bytes += chunk.len() as u64;

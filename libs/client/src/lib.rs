@@ -25,7 +25,7 @@ pub use client::{Client, Document, Renew};
 pub use error::Error;
 pub use events::Notice;
 pub use exec::ExecConnection;
-pub use files::FileSource;
+pub use files::{FileSource, OpenDownload, Received};
 pub use jobs::JobRequest;
 pub use lending::LoanAction;
 pub use log::{LogEvent, LogStream};

@@ -17,6 +17,7 @@ use crate::{
     collector::Disk,
     download::{PathFilter, without_dots},
     error::Error,
+    partial_download::{PartialDownload, RemoteArchive},
     pending_archive::PendingArchive,
     script::{FileScript, ReplyKind, Selection},
     script_reply::{Listing, read_archives},
@@ -137,8 +138,8 @@ impl CheckpointWriter {
     }
 
     /// Adds a checkpoint that another gateway has stored.
-    pub async fn add_archive(mut self, archive: ByteStream) -> Result<Self, Error> {
-        read_blocking(archive, move |reader| {
+    pub async fn add_archive(mut self, archive: RemoteArchive) -> Result<Self, Error> {
+        PartialDownload::read(self.archive.partial_download.clone(), archive, move |reader| {
             // The size is limited, because the other gateway could send an archive that never ends.
             let unpacked = MultiGzDecoder::new(reader).take(self.limit.saturating_add(MAX_ENTRIES * 4096));
             let result = for_each_entry(unpacked, |entry, path, kind| self.add(entry, path, kind, None));

@@ -22,11 +22,12 @@ use tolvo_model::{
 use crate::{
     download::{node_directory, without_dots},
     error::Error,
+    partial_download::{PartialDownload, RemoteArchive},
     pending_archive::PendingArchive,
     script::{FileScript, MAX_ARCHIVED_FILES, ReplyKind, Selection},
     script_reply::{ListedFile, Listing, read_archives},
     store::{ArchiveId, ArchiveKind, FileStore},
-    stream::{BlockingReader, ByteStream, blocking_reader, read_blocking, run_blocking},
+    stream::{BlockingReader, ByteStream, blocking_reader, run_blocking},
 };
 
 const MAX_WARNINGS: usize = 20;
@@ -198,7 +199,7 @@ impl OutputCollector {
     /// Adds the outputs that another gateway has collected. `archive` is `None` if there was no file.
     pub async fn add_collected(
         mut self,
-        archive: Option<ByteStream>,
+        archive: Option<RemoteArchive>,
         collected: Collected,
     ) -> Result<Self, Error> {
         self.unmatched.clear();
@@ -211,7 +212,7 @@ impl OutputCollector {
         self.reserve(collected.bytes.min(self.remaining_bytes())).await;
         // The size is limited, because the other gateway could send an archive that never ends.
         let max_bytes = collected.bytes.saturating_add(MAX_ENTRIES * TAR_OVERHEAD_PER_FILE);
-        read_blocking(archive, move |reader| {
+        PartialDownload::read(self.outputs.partial_download.clone(), archive, move |reader| {
             let unpacked = MultiGzDecoder::new(reader).take(max_bytes);
             for_each_entry(unpacked, |entry, path, kind| self.add_output(0, entry, path, kind))?;
             Ok(self)

@@ -17,6 +17,7 @@ mod error;
 mod file_set;
 mod inline_bundle;
 mod partial_archives;
+mod partial_download;
 mod pending_archive;
 mod script;
 mod script_reply;
@@ -31,6 +32,7 @@ pub use collector::{Disk, OutputCollector, QuotaRoom, StoredOutputs};
 pub use error::{Error, HOW_TO_FREE_STORAGE};
 pub use file_set::{Difference, FileSet, OutgoingTree, TarOptions, TransferProgress};
 pub use inline_bundle::pack_files;
+pub use partial_download::{RemoteArchive, ResumeAt};
 pub use script::{FileScript, MAX_LISTED_FILES, UPLOAD_MANIFEST_FUNCTIONS};
 pub use script_reply::{ListedFile, Listing};
 pub use store::{

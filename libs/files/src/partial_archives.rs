@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// A smaller collection just starts again.
-const MIN_RESUMED_BYTES: u64 = 8 << 20;
+pub(crate) const MIN_RESUMED_BYTES: u64 = 8 << 20;
 /// Files up to this size are always sent again. No symbolic link is larger, so the script need not tell them apart.
 const MAX_RESENT_FILE_BYTES: u64 = 4096;
 const MIB: u64 = 1 << 20;

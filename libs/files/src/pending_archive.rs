@@ -11,6 +11,7 @@ use tolvo_archive::{ArchiveWriter, Attributes, EntryError, EntryKind, Layout};
 use crate::{
     error::Error,
     partial_archives::PartialArchives,
+    partial_download::PartialDownload,
     script::FileScript,
     script_reply::Listing,
     store::{ArchiveId, ArchiveIndex, ArchiveKind, FileStore},
@@ -24,6 +25,7 @@ pub(crate) struct PendingArchive {
     temp_path: PathBuf,
     /// It is `None` unless an interruption is to be resumed.
     partial_archives: Option<PartialArchives>,
+    pub(crate) partial_download: Option<PartialDownload>,
     layout: Layout,
     /// Only the named outputs can be fetched one by one, so other archives keep no index.
     index: Option<ArchiveIndex>,
@@ -38,6 +40,7 @@ impl PendingArchive {
             temp_path: temp_file.file.path().to_owned(),
             writer: ArchiveWriter::new(BufWriter::new(temp_file), Compression::fast()),
             partial_archives: None,
+            partial_download: None,
             layout: Layout::default(),
             index: (kind == ArchiveKind::Outputs).then(ArchiveIndex::default),
             files: 0,
@@ -48,13 +51,17 @@ impl PendingArchive {
     /// Uses what an interrupted collection of the archive `id` has received, and keeps what this one receives.
     pub(crate) async fn resume(&mut self, store: &FileStore, id: &ArchiveId) -> Result<(), Error> {
         self.partial_archives = Some(PartialArchives::find(store, id).await?);
+        self.partial_download = Some(PartialDownload::find(store, id).await?);
         Ok(())
     }
 
     /// Makes `script` ask only for what has not been received. Its reply must pass through [`Self::complete_reply`].
     pub(crate) fn shorten_script(&self, script: FileScript) -> FileScript {
         match self.resumable() {
-            Some(partial_archives) => script.resuming(partial_archives.script_argument()),
+            Some(partial_archives) => script.resuming(
+                partial_archives.script_argument(),
+                self.partial_download.as_ref().and_then(|download| download.resume_at.clone()),
+            ),
             None => script,
         }
     }
@@ -76,6 +83,7 @@ impl PendingArchive {
     /// Frees the space of what was kept for resuming.
     pub(crate) fn remove_partial_archives(&self) {
         self.partial_archives.iter().for_each(PartialArchives::remove);
+        self.partial_download.iter().for_each(PartialDownload::remove);
     }
 
     /// A partial archive starts with the files of the first reply, so only that one can be resumed.

@@ -1,5 +1,7 @@
 //! Builds calls of `select_files.sh`, which selects a job's files in its working directory.
 
+use crate::ResumeAt;
+
 /// Shell functions that record an unpacked upload, and later find the files that still equal it.
 pub const UPLOAD_MANIFEST_FUNCTIONS: &str = include_str!("upload_manifest.sh");
 const SOURCE: &str = concat!(include_str!("upload_manifest.sh"), include_str!("select_files.sh"));
@@ -52,6 +54,7 @@ impl ReplyKind {
 #[derive(Clone, Debug)]
 pub struct FileScript {
     arguments: Vec<String>,
+    resume_at: Option<ResumeAt>,
 }
 
 impl FileScript {
@@ -67,13 +70,18 @@ impl FileScript {
         let mut arguments: Vec<String> = [MARKER, selection, reply, start].map(String::from).into();
         arguments.extend([max_bytes.to_string(), max_files.to_string(), String::new()]);
         arguments.extend_from_slice(patterns);
-        Self { arguments }
+        Self { arguments, resume_at: None }
     }
 
-    /// Sets the argument `RECEIVED`.
-    pub(crate) fn resuming(mut self, received: String) -> Self {
+    /// Sets the argument `RECEIVED`, and its counterpart for another gateway.
+    pub(crate) fn resuming(mut self, received: String, resume_at: Option<ResumeAt>) -> Self {
         self.arguments[POSITION_OF_RECEIVED] = received;
-        self
+        Self { resume_at, ..self }
+    }
+
+    /// Where to continue, if another gateway sends its archive in place of the script's reply.
+    pub const fn resume_at(&self) -> Option<&ResumeAt> {
+        self.resume_at.as_ref()
     }
 
     /// Counts the files that the job created or changed.

@@ -1,7 +1,7 @@
 //! What the downloads of a job's outputs and of its working directory have in common.
 
 use futures::{StreamExt, stream};
-use tolvo_files::{ArchiveId, ByteStream};
+use tolvo_files::{ArchiveId, ByteStream, ResumeAt};
 use tolvo_model::record::Job;
 
 use crate::{Error, Scope};
@@ -21,14 +21,6 @@ pub struct StoredPart {
     pub size: u64,
     /// This differs for any other archive of the same job and task.
     pub version: String,
-}
-
-/// Asks for the rest of a download that was interrupted.
-#[derive(Clone)]
-pub struct ResumeAt {
-    pub offset: u64,
-    /// If this is given and the archive has another version now, all of the archive is sent.
-    pub version: Option<String>,
 }
 
 impl Scope {

@@ -70,7 +70,7 @@ mod views;
 
 pub use adapters::Adapters;
 pub use caller::Caller;
-pub use download::{ArchiveDownload, ResumeAt, StoredPart};
+pub use download::{ArchiveDownload, StoredPart};
 pub use error::Error;
 pub use events::{EventReader, StreamItem};
 pub use exec::ExecTarget;
@@ -87,5 +87,6 @@ pub use request::{JobRequest, WorkflowRequest, check_file_size};
 pub use scope::Scope;
 pub use sessions::{NotebookPass, PendingLogin, SESSION_LIFETIME, SessionId};
 pub use submit::{IdempotencyKey, Submitted};
+pub use tolvo_files::ResumeAt;
 pub use tunnels::Tunnel;
 pub use update::{check_update, not_updatable};
