@@ -15,7 +15,7 @@ const TASKS: u32 = 500;
 
 pub async fn measure(report: &mut Report) {
     clear_queue().await;
-    let baseline = seconds_with_sbatch().await;
+    let baseline = seconds_with_sbatch(&format!("1-{TASKS}")).await;
     clear_queue().await;
 
     let gateway =
@@ -42,8 +42,8 @@ pub async fn measure(report: &mut Report) {
 }
 
 /// `sbatch --wait` looks at the job less and less often, so the queue is read instead.
-async fn seconds_with_sbatch() -> f64 {
-    let sbatch = format!("sbatch --array=1-{TASKS} --partition=cpu --mem=64M --output=/dev/null --wrap=true");
+pub async fn seconds_with_sbatch(indices: &str) -> f64 {
+    let sbatch = format!("sbatch --array={indices} --partition=cpu --mem=64M --output=/dev/null --wrap=true");
     let start = Instant::now();
     admin(&format!(
         "cd ~{USER}; runuser -u {USER} -- {sbatch}; while squeue -h | grep -q .; do sleep 0.25; done"

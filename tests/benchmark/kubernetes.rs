@@ -44,7 +44,7 @@ struct QuietNamespace {
     gateway: Gateway,
 }
 
-fn kubectl(namespace: &str, arguments: &str) -> Command {
+pub fn kubectl(namespace: &str, arguments: &str) -> Command {
     let mut kubectl = Command::new(bed("kubernetes").join("tools/bin/kubectl"));
     kubectl.env("KUBECONFIG", bed("kubernetes").join("admin.kubeconfig")).kill_on_drop(true);
     kubectl.args(["--namespace", namespace]).args(arguments.split(' '));

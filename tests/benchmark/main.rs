@@ -16,13 +16,14 @@ mod simulator;
 mod site_cost;
 mod slurm;
 mod slurm_bed;
+mod workers;
 mod wrk;
 
 use report::Report;
 // Linking `tolvo` gives the empty server the same allocator as the real program.
 use tolvo as _;
 
-const PARTS: [&str; 20] = [
+const PARTS: [&str; 22] = [
     "slurm",
     "accept",
     "limit",
@@ -42,6 +43,8 @@ const PARTS: [&str; 20] = [
     "builds",
     "inside",
     "arrays",
+    "workers",
+    "workers-kubernetes",
     "simulator",
 ];
 
@@ -75,6 +78,8 @@ async fn main() {
             "builds" => data::measure_builds(&mut report).await,
             "inside" => inside::measure(&mut report).await,
             "arrays" => arrays::measure(&mut report).await,
+            "workers" => workers::measure_on_slurm(&mut report).await,
+            "workers-kubernetes" => workers::measure_on_kubernetes(&mut report).await,
             "simulator" => simulator::compare_with_slurm(&mut report).await,
             _ => panic!("the parts are {}", PARTS.join(", ")),
         }

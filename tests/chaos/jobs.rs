@@ -12,6 +12,7 @@ use tolvo_tests::{Api, merged, shell};
 use super::deployment::Deployment;
 
 const LOG_LINES: u32 = 12;
+const KILLING_TASK: u32 = 1;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A randomly generated job.
@@ -21,6 +22,8 @@ pub struct ChaosJob {
     cluster: Option<&'static str>,
     /// A job with more than one task is an array, which a batch cluster gets as a native array.
     tasks: u32,
+    /// Whether the tasks run in workers instead. [`KILLING_TASK`] then kills its worker.
+    has_workers: bool,
     exit_code: u8,
     seconds_per_line: f32,
     cancel_after: Option<Duration>,
@@ -62,10 +65,18 @@ impl ChaosJob {
     pub fn new(number: u32, random: &mut StdRng) -> Self {
         let clusters =
             [Some("dgx"), Some("dgx"), Some("dgx"), Some("devcloud"), Some("devcloud"), Some("eks"), None];
+        let has_workers = number % 15 == 7;
         Self {
             number,
             cluster: clusters[random.random_range(..clusters.len())],
-            tasks: if number.is_multiple_of(10) { 3 } else { 1 },
+            tasks: if number.is_multiple_of(10) {
+                3
+            } else if has_workers {
+                5
+            } else {
+                1
+            },
+            has_workers,
             exit_code: if random.random_bool(0.2) { random.random_range(1..100) } else { 0 },
             seconds_per_line: [0.0, 0.1, 0.5][random.random_range(..3_usize)],
             cancel_after: random
@@ -77,14 +88,20 @@ impl ChaosJob {
     fn spec(&self) -> Value {
         let Self { number, exit_code, seconds_per_line, cluster, .. } = self;
         let witness = format!("$TOLVO_VOLUME_WITNESS/{number}-$TOLVO_TASK_INDEX");
+        let kill = if self.has_workers {
+            format!("[ $TOLVO_TASK_INDEX != {KILLING_TASK} ] || {{ kill -9 $PPID; sleep 60; }};")
+        } else {
+            String::new()
+        };
         let script = format!(
-            "echo began >> {witness}; for line in $(seq {LOG_LINES}); do echo {number} $line; sleep {seconds_per_line}; done; echo ended >> {witness}; exit {exit_code}"
+            "echo began >> {witness}; {kill} for line in $(seq {LOG_LINES}); do echo {number} $line; sleep {seconds_per_line}; done; echo ended >> {witness}; exit {exit_code}"
         );
         let placement = json!({"clusters": cluster.as_slice()});
         let resources = json!({"cpus_per_task": 0.02, "memory": "128Mi"});
         let mut fields = json!({"volumes": ["witness"], "placement": placement, "resources": resources});
         if self.tasks > 1 {
-            fields["array"] = json!({"indices": format!("0-{}", self.tasks - 1)});
+            fields["array"] =
+                json!({"indices": format!("0-{}", self.tasks - 1), "workers": self.has_workers.then_some(2)});
         }
         merged(&shell(&script), &fields)
     }
@@ -153,8 +170,11 @@ impl ChaosJob {
             return;
         }
         let state = if self.exit_code == 0 { "succeeded" } else { "failed" };
-        let matches_witness =
-            witness.ends_with("ended\n") && task["state"] == state && task["exit_code"] == self.exit_code;
+        let matches_witness = if self.has_workers && task["index"] == KILLING_TASK {
+            witness == "began\n" && task["failure"]["cause"] == "node_failure"
+        } else {
+            witness.ends_with("ended\n") && task["state"] == state && task["exit_code"] == self.exit_code
+        };
         let has_wrong_state = if is_cancelled { self.cancel_after.is_none() } else { !matches_witness };
         record_if(Violation::WrongState, has_wrong_state);
 

@@ -9,6 +9,7 @@ use tolvo_tests::{Api, Fault, Faults, conformance::Target, conformance_tests, ev
 use crate::kubernetes_bed::{Kubernetes, kubectl};
 
 conformance_tests!(Kubernetes::new().await);
+tolvo_tests::worker_tests!(Kubernetes::new().await);
 
 const LONG_RUNNING_SCRIPT: &str = "echo up; exec sleep 300";
 

@@ -66,5 +66,6 @@ mod two_node_bed;
 mod upgrade;
 mod uploads;
 mod viewers;
+mod workers;
 
 use tolvo_tests::{bed, output_of};

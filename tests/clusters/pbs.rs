@@ -12,6 +12,7 @@ macro_rules! tests_for_each_server {
             use super::*;
 
             conformance_tests!(Pbs::new($server, ""));
+            tolvo_tests::worker_tests!(Pbs::new($server, ""); tasks_are_kept_apart, a_killed_worker_is_replaced);
 
             #[tokio::test]
             async fn each_way_of_ending_is_reported() {

@@ -11,6 +11,7 @@ use crate::slurm_bed::{
 };
 
 conformance_tests!(Slurm::new().await);
+tolvo_tests::worker_tests!(Slurm::new().await);
 
 /// Returns the spec of a job that runs `script`, with `overrides` merged in.
 fn shell_with(script: &str, overrides: Value) -> Value {

@@ -22,6 +22,7 @@ mod site;
 mod slurm_beds;
 pub mod training;
 mod viewer;
+pub mod worker_checks;
 
 use std::time::Duration;
 

@@ -142,6 +142,7 @@ impl<S: Simulation> Backend for SimulatedBackend<S> {
             ssh_metrics: None,
             upload_staging: None,
             usage_sampling: None,
+            workers: None,
         }
     }
 

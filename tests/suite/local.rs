@@ -53,6 +53,7 @@ impl Target for LocalTarget {
 }
 
 conformance_tests!(LocalTarget(site()));
+tolvo_tests::worker_tests!(LocalTarget(site()));
 
 #[tokio::test]
 async fn a_job_waits_for_its_device_and_starts_when_it_is_free() {

@@ -71,6 +71,7 @@ mod uploads;
 mod usage;
 mod viewers;
 mod waiting;
+mod workers;
 mod workload;
 
 use std::{

@@ -52,6 +52,9 @@ pub struct Job {
     /// Whether a task is held after a restore from backup, until an operator releases it or fails it.
     pub awaits_operator: bool,
     pub attempts: Vec<Attempt>,
+    /// The workers of an array that have not ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<Worker>,
     /// The files that the job wrote and that are still kept, with one entry for each cluster.
     #[serde(default)]
     pub files: Vec<KeptFiles>,
@@ -64,6 +67,18 @@ pub struct Job {
     pub poll_error: Option<String>,
 }
 
+/// An allocation that runs one task of an array after another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Worker {
+    /// The task index under which the worker's own log and attempts can be read. It is a billion or more.
+    pub task: u32,
+    pub state: State,
+    pub cluster: Option<ClusterName>,
+    pub pool: Option<PoolName>,
+    /// The id that the cluster's scheduler gave the worker.
+    pub native_id: Option<String>,
+}
+
 /// One submission of a task to a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Attempt {
@@ -71,6 +86,9 @@ pub struct Attempt {
     pub task: u32,
     /// The attempt's number within its task, counting from 1.
     pub number: u32,
+    /// The `task` of the worker that the attempt runs in. The native name and id are then that worker's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<u32>,
     pub state: State,
     pub cluster: ClusterName,
     pub pool: PoolName,

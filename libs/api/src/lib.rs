@@ -36,7 +36,8 @@ pub use files::{
 };
 pub use health::Alive;
 pub use jobs::{
-    Attempt, Diagnosis, Event, EventsQuery, Job, JobQuery, JobUpdate, JobsQuery, LabelFilter, Workflow,
+    Attempt, Diagnosis, Event, EventsQuery, Job, JobQuery, JobUpdate, JobsQuery, LabelFilter, Worker,
+    Workflow,
 };
 pub use lending::{
     Loan, LoanKeys, LoanLog, LoanLogPosition, LoanLogs, LoanLogsRequest, LoanRequest, Loans, MAX_LOANS,

@@ -27,5 +27,6 @@ mod submit;
 mod tests;
 mod trial;
 mod watched_attempts;
+mod workers;
 
 pub use cluster::BatchCluster;

@@ -5,7 +5,7 @@ mod quoting;
 mod task_file;
 
 pub(crate) use quoting::quote;
-pub(crate) use task_file::{secrets_file, task_file, user_script, workdir};
+pub(crate) use task_file::{secrets_file, task_file, user_script, workdir, worker_settings};
 use tolvo_backend::{ENVIRONMENT_LAUNCHER, ENVIRONMENT_SCRIPT, RUN_ONCE_FUNCTIONS, SAMPLE_FUNCTIONS};
 use tolvo_files::UPLOAD_MANIFEST_FUNCTIONS;
 
@@ -44,6 +44,7 @@ pub(crate) fn source(scheduler_hooks: &str) -> String {
         &format!("tolvo_port_relay={}\n", quote(include_str!("wrapper/port_relay.pl"))),
         include_str!("wrapper/ports.sh"),
         &environment_functions(),
+        include_str!("wrapper/worker.sh"),
         scheduler_hooks,
         include_str!("wrapper/main.sh"),
     ]

@@ -151,6 +151,7 @@ impl Backend for KubernetesCluster {
             ssh_metrics: None,
             upload_staging: Some(self),
             usage_sampling: Some(self),
+            workers: Some(self),
         }
     }
 

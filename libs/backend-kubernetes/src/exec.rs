@@ -29,7 +29,7 @@ use crate::{
 /// The pod starts a process for each frame, so small frames would be slow.
 const FRAME_BYTES: usize = 1 << 20;
 /// How long the wait for a quick command may take.
-const IO_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const IO_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a command may take that reads or removes a whole working directory.
 const SLOW_COMMAND_TIMEOUT: Duration = Duration::from_mins(15);
 
@@ -74,6 +74,9 @@ impl Namespace {
         node: u32,
         script: &FileScript,
     ) -> Result<Option<ByteStream>, ClusterError> {
+        if let Some(place) = &attempt.assignment.in_worker {
+            return self.select_in_worker(place, script).await;
+        }
         let pods = self.collectors(attempt.name.as_str()).await?;
         let Some(pod) = pods.iter().rfind(|pod| pod.rank() == node) else { return Ok(None) };
         self.gather(pod, "", script).await.map(Some)
@@ -95,7 +98,7 @@ impl Namespace {
         self.run_selection(pod, "peek", "", script).await
     }
 
-    async fn run_selection(
+    pub(crate) async fn run_selection(
         &self,
         pod: &Pod,
         subcommand: &str,
@@ -179,9 +182,7 @@ impl Namespace {
         container: &str,
         arguments: Vec<&str>,
     ) -> Result<String, ClusterError> {
-        let output = self.stream(pod, container, arguments).await?;
-        let reply = timeout(SLOW_COMMAND_TIMEOUT, output.map_ok(Vec::<u8>::from).try_concat()).await;
-        let reply = reply.map_err(connection_error)?.map_err(connection_error)?;
+        let reply = read_reply(self.stream(pod, container, arguments).await?, SLOW_COMMAND_TIMEOUT).await?;
         Ok(String::from_utf8_lossy(&reply).trim().to_owned())
     }
 
@@ -203,6 +204,12 @@ impl Namespace {
         };
         Ok(self.connection.call(exec).await?)
     }
+}
+
+/// Reads all that a command prints.
+pub(crate) async fn read_reply(output: ByteStream, max_time: Duration) -> Result<Vec<u8>, ClusterError> {
+    let reply = timeout(max_time, output.map_ok(Vec::<u8>::from).try_concat()).await;
+    reply.map_err(connection_error)?.map_err(connection_error)
 }
 
 pub(crate) fn connection_error(cause: impl Display) -> ClusterError {

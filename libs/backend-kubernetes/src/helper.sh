@@ -142,11 +142,21 @@ run_selection() {
     exec sh -c "$script" sh "$@"
 }
 
+# In the pod of a worker, this defines the functions of worker_helper.sh.
+eval "$TOLVO_WORKER_HELPER"
+
 case $1 in
     # stage TIMEOUT HAS_FILES WORKDIR
     # The command of the init container in a pod without a claim. TOLVO_WAS_EVICTED is set if the gateway may have
     # files from an earlier pod.
-    stage) { [ -z "$3$TOLVO_WAS_EVICTED" ] || wait_for_gateway "$2"; } && finish_work_directory "$4" ;;
+    stage)
+        [ -z "$TOLVO_WORKER" ] || install_worker || exit
+        { [ -z "$3$TOLVO_WAS_EVICTED" ] || wait_for_gateway "$2"; } && finish_work_directory "$4"
+        ;;
+
+    # These subcommands serve a worker.
+    exchange) run_exchange ;;
+    select-of-task) shift && select_in_task_directory "$@" ;;
 
     # stage-on-claim DIRECTORY WORKDIR [KIND ENTRY PATH]...
     # The same in a pod with a claim. The directory may exist already, from a pod that was evicted.
@@ -210,6 +220,7 @@ case $1 in
             if [ -n "$processes" ] && [ -e $state_directory/stop ]; then
                 if [ -z "$terminated_at" ]; then
                     terminated_at=$now
+                    [ -z "$TOLVO_WORKER" ] || end_worker
                     kill -TERM $processes
                 elif [ $((now - terminated_at)) -gt $((grace_seconds + 5)) ]; then
                     # The signals have had no effect. Once this container has exited, the gateway deletes the pod.
@@ -221,6 +232,7 @@ case $1 in
             fi 2>/dev/null
             sleep 1
         done
+        [ -z "$TOLVO_WORKER" ] || end_worker
         [ -z "$is_evicted" ] || [ -z "$5" ] || wait_out_eviction "$5"
         exit 0
         ;;

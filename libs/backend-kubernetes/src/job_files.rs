@@ -37,7 +37,7 @@ impl KubernetesCluster {
         script: &FileScript,
     ) -> Result<Option<Vec<Source>>, ClusterError> {
         // Any other way to read the files stops the job's command first.
-        let is_running = attempt.ending().is_none();
+        let is_running = attempt.ending().is_none() && attempt.assignment.in_worker.is_none();
         if attempt.assignment.work_claim.is_some() {
             let reply = if is_running {
                 self.read_running(attempt, 0, script).await?

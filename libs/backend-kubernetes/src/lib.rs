@@ -49,6 +49,7 @@ mod taints;
 mod user_process;
 mod watch;
 mod withdraw;
+mod workers;
 
 pub use crate::{
     cluster::{DEFAULT_STAGING_IMAGE, KubernetesCluster},

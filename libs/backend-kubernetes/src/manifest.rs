@@ -15,6 +15,7 @@ mod site;
 pub(crate) mod tests;
 mod user_fields;
 mod volumes;
+mod worker;
 
 pub(crate) use self::{
     claim_job::{ClaimJob, ClaimScope},

@@ -33,6 +33,8 @@ pub(crate) const COLLECT_CONTAINER: &str = "tolvo-collect";
 /// The directory that those two containers share, and that the job does not see.
 pub(crate) const HELPER_STATE_DIRECTORY: &str = "/tolvo-notes";
 pub(crate) const WORK_DIRECTORY: &str = "/tolvo-work";
+/// The directory of a worker, which all of its pod's containers share.
+pub(crate) const WORKER_DIRECTORY: &str = "/tolvo-worker";
 /// Each read-only input has a subdirectory here, which is named by its position among the attempt's layers.
 pub(crate) const INPUTS_DIRECTORY: &str = "/tolvo-inputs";
 

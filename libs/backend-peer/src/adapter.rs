@@ -133,6 +133,7 @@ impl Backend for PeerCluster {
             ssh_metrics: None,
             upload_staging: None,
             usage_sampling: Some(self),
+            workers: None,
         }
     }
 

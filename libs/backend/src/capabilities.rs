@@ -18,7 +18,7 @@ use tolvo_model::{
     record::{Assignment, Attempt, SavedFiles},
 };
 
-use crate::{Check, ClusterError, JobTrials, Launch, Layer, Process, Tunnel};
+use crate::{Check, ClusterError, JobTrials, Launch, Layer, Process, Tunnel, workers::WorkerAccess};
 
 /// The optional features of one adapter. A field is `None` if the adapter does not have that feature.
 ///
@@ -36,6 +36,7 @@ pub struct Capabilities<'a> {
     pub ssh_metrics: Option<&'a dyn SshMetrics>,
     pub upload_staging: Option<&'a dyn UploadStaging>,
     pub usage_sampling: Option<&'a dyn UsageSampling>,
+    pub workers: Option<&'a dyn WorkerAccess>,
 }
 
 /// The tests that `tolvo admin check` runs in addition to taking an inventory.

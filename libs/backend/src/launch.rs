@@ -44,6 +44,9 @@ impl Launch {
         attempt: u32,
         assignment: Assignment,
     ) -> Self {
+        if job.spec.has_workers() {
+            job.spec.reduce_to_worker();
+        }
         job.spec.substitute_for(task);
         job.spec.hold_if_interactive();
         let mut variables: Vec<String> = job.spec.secrets.keys().cloned().collect();

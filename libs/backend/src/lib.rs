@@ -23,6 +23,7 @@ mod sampling;
 mod schedule;
 mod trial;
 mod tunnel;
+pub mod workers;
 
 pub use async_trait::async_trait;
 pub use backend::{Backend, CleanupOutcome};

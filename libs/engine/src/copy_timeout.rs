@@ -6,11 +6,18 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use tolvo_model::{ClusterName, Timestamp, record::Collected, steps::AttemptStep, transition::Fact};
+use tolvo_model::{
+    ClusterName, Timestamp,
+    record::Collected,
+    steps::AttemptStep,
+    transition::{Change, Fact},
+    workers::WorkerChange,
+};
 use tolvo_store::{ActiveJob, Error, LogKey};
 
 use crate::{
     CLUSTER_NOT_CONFIGURED, Engine,
+    changes::ProposedChange,
     work::{WorkItem, due_attempts},
 };
 
@@ -46,6 +53,14 @@ pub(crate) async fn close_attempts(
     }
 
     for (item, reason) in to_close {
+        if item.attempt.serves_tasks {
+            for (task, attempt) in item.progress.open_attempts_in(&item.attempt.name).into_values() {
+                close_logs(engine, WorkItem { task, attempt, ..item }, reason).await?;
+            }
+            let change =
+                Change::Worker { worker: item.attempt.name.clone(), change: WorkerChange::DirectoryGone };
+            changes.push(ProposedChange { job: item.job, progress: item.progress, change });
+        }
         if close_logs(engine, item, reason).await? {
             changes.push(item.report(Fact::LogCopied));
             changes.push(item.report(Fact::Collected(Collected::nothing(item.attempt, reason))));

@@ -24,6 +24,7 @@ mod submit;
 mod transfer_error;
 mod transfers;
 mod withdraw;
+mod workers;
 mod worklists;
 
 use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
@@ -36,7 +37,7 @@ use tokio::{
 };
 use tolvo_backend::{Backend, ChangeSignal};
 use tolvo_model::{
-    AttemptName, ClusterName, Timestamp, locality::DataLocality, record::Progress, waits::WaitHistory,
+    AttemptName, ClusterName, JobId, Timestamp, locality::DataLocality, record::Progress, waits::WaitHistory,
 };
 use tolvo_store::{Error, Store, Topic};
 
@@ -71,6 +72,8 @@ pub(crate) struct Leader<'a> {
     waits: Mutex<WaitHistory>,
     /// Held while the checkpoint of an attempt is being saved.
     checkpoint_locks: SharedByKey<AttemptName, tokio::sync::Mutex<()>>,
+    /// The record that the workers of each job have last written. They write in turn, so that no write is refused.
+    worker_writes: SharedByKey<JobId, tokio::sync::Mutex<Option<Arc<Progress>>>>,
 }
 
 /// Leads a cluster until the future is dropped.
@@ -91,6 +94,7 @@ pub(crate) async fn run(engine: &Engine, name: &ClusterName, cluster: &Cluster) 
         locality: stored.data.into(),
         waits: stored.waits.into(),
         checkpoint_locks: SharedByKey::default(),
+        worker_writes: SharedByKey::default(),
     };
 
     let schedule = leader.backend.poll_schedule();

@@ -4,16 +4,18 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{spec::Indices, status::Ending};
+use crate::{spec::Indices, status::Ending, units::Timespan, workers::Workers};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Array {
     pub max_parallel: Option<u32>,
-    /// The tasks that have not been opened. While there are any, the record has at least one unfinished task.
+    /// The tasks that have not been opened. While there are any, the record has at least one unfinished task or worker.
     pub unopened: Indices,
     /// The tasks that ended without being opened, grouped by how they ended.
     pub closed: Vec<(Indices, Ending)>,
     pub settled: SettledSummary,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers: Option<Box<Workers>>,
     /// Whether the tasks are meant to go into one native array, as those of an imported script are.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stays_together: bool,
@@ -50,6 +52,17 @@ pub struct SettledSummary {
     pub(crate) started_at: Option<Timestamp>,
     /// The latest end.
     pub(crate) finished_at: Option<Timestamp>,
+    /// The run times of those that have succeeded, together.
+    #[serde(default)]
+    pub(crate) run_seconds: u64,
+}
+
+impl SettledSummary {
+    /// Returns the mean run time of the tasks that have succeeded, if there are at least `min_tasks`.
+    pub fn mean_run_time(&self, min_tasks: u64) -> Option<Timespan> {
+        let tasks = Some(self.counts.succeeded).filter(|tasks| *tasks >= min_tasks)?;
+        self.run_seconds.checked_div(tasks).map(Timespan::from_secs)
+    }
 }
 
 /// The stored form of [`TaskCounts`](crate::wire::TaskCounts).

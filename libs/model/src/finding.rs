@@ -105,6 +105,8 @@ string_enum! {
         MoreCpusBilled = "more_cpus_billed",
         /// The job has used far fewer CPUs than it was granted.
         UnusedCpus = "unused_cpus",
+        /// The tasks of the array are so short that workers would run them much sooner.
+        ShortTasks = "short_tasks",
         /// The job's accelerators have had nothing to do for a long time.
         IdleAccelerator = "idle_accelerator",
         /// The job would fit a smaller accelerator.

@@ -55,6 +55,7 @@ pub mod verdict;
 pub mod volume;
 pub mod waits;
 pub mod wire;
+pub mod workers;
 
 pub use finding::{Actor, Finding, FindingCode, LogExcerpt, Remedy};
 pub use hardware::{Accelerator, AcceleratorKind, AcceleratorRequest, Device, MigProfile, Model, Vendor};

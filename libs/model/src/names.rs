@@ -286,6 +286,11 @@ impl AttemptName {
         Self(format!("tolvo-{job}-{task}-{}", base32(entropy.into(), 7)))
     }
 
+    /// Creates the name of an attempt of the same job.
+    pub(crate) fn for_task(&self, task: u32, entropy: u32) -> Self {
+        self.job_and_task().map_or_else(|| self.clone(), |(job, _)| Self::new(&job, task, entropy))
+    }
+
     /// The job and the task that the attempt belongs to.
     pub fn job_and_task(&self) -> Option<(JobId, u32)> {
         let mut parts = self.0.split('-').skip(1);

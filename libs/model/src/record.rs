@@ -241,16 +241,18 @@ impl Update {
 
 impl Progress {
     /// Returns the task whose state is the job's state. That is the task which is furthest along among those that have
-    /// not ended, or once all have ended, the task with the worst outcome.
+    /// not ended, or once all have ended, the task with the worst outcome. A worker stands for the tasks that wait for it.
     pub fn leading_task(&self) -> Option<&Task> {
-        self.tasks.iter().min_by_key(|task| match task.state() {
-            State::Running => 0,
-            State::Pending => 1,
-            State::Queued => 2,
-            State::Cancelled if self.cancel_requested => 3,
-            State::Failed => 4,
-            State::Cancelled => 5,
-            State::Succeeded => 6,
+        let has_work_for_workers = self.workers().is_some() && self.has_work_for_workers();
+        let counts = |task: &&Task| !task.is_worker() || (has_work_for_workers && task.ending().is_none());
+        self.tasks.iter().filter(counts).min_by_key(|task| match task.state() {
+            State::Running => (0, task.is_worker()),
+            State::Pending => (1, !task.is_worker()),
+            State::Queued => (2, !task.is_worker()),
+            State::Cancelled if self.cancel_requested => (3, false),
+            State::Failed => (4, false),
+            State::Cancelled => (5, false),
+            State::Succeeded => (6, false),
         })
     }
 

@@ -21,7 +21,9 @@ mod placement;
 mod profile;
 mod program;
 mod resources;
+mod shell_variables;
 mod tasks;
+mod workers;
 
 pub use array::ArraySpec;
 pub use indices::Indices;
@@ -35,6 +37,7 @@ pub use placement::Placement;
 pub use profile::Profile;
 pub use program::Program;
 pub use resources::Resources;
+pub use shell_variables::is_special_to_bash;
 
 /// Replaces text that the reader is not allowed to see.
 pub const HIDDEN: &str = "[hidden]";

@@ -12,6 +12,7 @@ use crate::{
     names::ClusterName,
     record::{Assignment, Attempt, AttemptPhase, Task, TaskStage},
     status::WaitReason,
+    workers::TaskRole,
 };
 
 /// How long a cluster gets to act on a cancel before the cancel is sent again.
@@ -45,6 +46,8 @@ pub enum AttemptStep {
     Withdraw,
     /// Copy the job's upload, and the files that were saved from its last run, to the node that is waiting for them.
     StageUpload,
+    /// Hand tasks to a worker, and copy their results and logs.
+    ServeWorker,
     /// Copy new output into the store.
     CopyLog,
     /// Keep a disk that does not outlive the job available until its files are collected.
@@ -71,7 +74,7 @@ impl Task {
     pub fn next_steps(&self) -> impl Iterator<Item = Step<'_>> {
         let stage_step = match &self.stage {
             TaskStage::Blocked(_) => Some(Step::AwaitDependencies),
-            TaskStage::Queued { .. } if self.is_unverified => None,
+            TaskStage::Queued { .. } if self.is_unverified || self.role == TaskRole::RunsInWorker => None,
             TaskStage::Queued { not_before, .. } => Some(Step::Place { not_before: *not_before }),
             TaskStage::Assigned(assignment) => Some(Step::Submit(assignment)),
             TaskStage::Attempted | TaskStage::Collecting | TaskStage::Ended(_) => None,
@@ -131,12 +134,18 @@ impl Attempt {
             awaits_upload.then_some(AttemptStep::StageUpload),
             (may_have_output && !self.log_is_copied).then_some(AttemptStep::CopyLog),
             (some_node_may_have_ended && self.has_files_to_collect()).then_some(AttemptStep::ExtendFileHold),
-            (self.has_files_to_save && !has_ended).then_some(AttemptStep::SaveFiles),
+            (self.serves_tasks && may_have_output).then_some(AttemptStep::ServeWorker),
+            (self.has_files_to_save && !has_ended && !self.serves_tasks).then_some(AttemptStep::SaveFiles),
             self.awaits_collection().then_some(AttemptStep::CollectFiles),
             (has_ended && !self.is_closed()).then_some(give_up),
             self.is_closed().then_some(AttemptStep::CleanUp),
         ];
-        steps.into_iter().flatten()
+        // For a task in a worker, the worker's step `ServeWorker` does all that concerns its cluster.
+        let is_in_worker = self.assignment.in_worker.is_some();
+        steps
+            .into_iter()
+            .flatten()
+            .filter(move |step| !is_in_worker || [AttemptStep::CollectFiles, give_up].contains(step))
     }
 
     /// Returns whether `step` is among this attempt's next steps.

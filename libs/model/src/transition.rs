@@ -15,6 +15,8 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod withdrawal;
+mod worker_tasks;
+mod workers;
 
 use std::slice;
 
@@ -74,6 +76,7 @@ impl Progress {
 
         next.mark_late_updates(self);
         next.add_collected_files(self, now);
+        next.record_unstored_files(self);
         next.record_native_array_id();
         next.open_tasks(Some(now));
         took_effect.contains(&true).then_some((next, took_effect))
@@ -94,6 +97,7 @@ impl Progress {
             Change::Decided { task, version, decision } => {
                 self.apply_decision(*task, *version, decision, now)
             }
+            Change::Worker { worker, change } => self.apply_worker_change(worker, change, now),
             Change::Learned { attempt, fact } => self.apply_fact(attempt, fact, now),
         }
     }
@@ -107,7 +111,10 @@ impl Progress {
         let took_effect = self.modify_task(position, now, |task| task.apply_decision(decision, now));
 
         // All tasks of an array ask for the same, so a rejection also applies to those that are not open yet.
-        if took_effect && let Decision::Reject(message) = decision {
+        if took_effect
+            && self.workers().is_none()
+            && let Decision::Reject(message) = decision
+        {
             self.end_unopened_tasks(None, &Ending::new(Outcome::rejected(message), now));
         }
         took_effect

@@ -52,6 +52,7 @@ impl Scope {
             check_summary_size(&job.spec).err(),
             job.spec.check_placeholders().err(),
             job.spec.check_interactive().err(),
+            job.spec.check_workers().err(),
         ];
         refuse_if_any(errors.into_iter().flatten().collect(), &job.lines)?;
 

@@ -71,6 +71,11 @@ impl Scope {
                 return Err(Error::NotReady(format!("job {id} is {state}, and can be reached once it runs")));
             }
         };
+        // The cluster knows a task in a worker only as that worker.
+        let worker = attempt.assignment.in_worker.as_ref().and_then(|place| {
+            job.progress.attempts().find_map(|(_, worker)| (worker.name == place.worker).then_some(worker))
+        });
+        let attempt = worker.unwrap_or(attempt);
         let run = LiveRun {
             scope: self.clone(),
             job: job.submission.key(),

@@ -37,7 +37,10 @@ impl Operations {
         let mut placed = self.placed_jobs().await?;
         let mut task_counts = BTreeMap::<(&ClusterName, State), u32>::new();
         for task in placed.reader.jobs().flat_map(|job| job.progress.tasks.iter()) {
-            if let Some(assignment) = task.assignment().filter(|_| !task.state().is_final()) {
+            if let Some(assignment) = task
+                .assignment()
+                .filter(|assignment| !task.state().is_final() && assignment.in_worker.is_none())
+            {
                 *task_counts.entry((&assignment.cluster, task.state())).or_default() += 1;
             }
         }

@@ -8,6 +8,7 @@ use tolvo_files::{
     ArchiveId, ArchiveKind, FileStore,
     download::{self, Content, Source},
 };
+use tolvo_model::workers::FIRST_WORKER_INDEX;
 use tolvo_model::{
     WarningCode,
     names::JobKey,
@@ -76,6 +77,7 @@ impl Scope {
         // In the map, a later attempt of a task replaces an earlier one.
         let ended_attempts = self.store().ended_attempts(&key, &job.progress).await?.into_iter();
         let attempts_by_task: BTreeMap<u32, Attempt> = ended_attempts
+            .filter(|(task, _)| !job.submission.spec.has_workers() || *task < FIRST_WORKER_INDEX)
             .filter(|(_, attempt)| query.attempt.is_none_or(|number| number == attempt.number))
             .collect();
         if !job.progress.state().is_final() || attempts_by_task.values().any(Attempt::has_files_to_collect) {

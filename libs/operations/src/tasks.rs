@@ -68,8 +68,14 @@ impl Scope {
     pub async fn native_job(&self, id: &str, query: NativeJobQuery) -> Result<NativeJob, Error> {
         self.require_role(Role::Member, "read a native job")?;
         let job = self.load_job(&self.job_key(id)?).await?;
-        let task = self.load_task(&job, query.task).await?;
-        let Some(attempt) = select_attempt(&job, &task, query.attempt)? else {
+        let mut task = self.load_task(&job, query.task).await?;
+        let mut number = query.attempt;
+        let place =
+            select_attempt(&job, &task, number)?.and_then(|attempt| attempt.assignment.in_worker.as_ref());
+        if let Some((_, worker)) = place.and_then(|place| place.worker.job_and_task()) {
+            (task, number) = (self.load_task(&job, Some(worker)).await?, None);
+        }
+        let Some(attempt) = select_attempt(&job, &task, number)? else {
             return Ok(NativeJob { text: None });
         };
 

@@ -93,12 +93,14 @@ impl Scope {
     }
 }
 
-/// Refuses an update of an array's indices. Only its `max_parallel` can change.
+/// Refuses an update of an array's indices or workers. Only its `max_parallel` can change.
 pub fn check_update(update: &JobUpdate) -> Result<(), FieldError> {
     match &update.array {
         Some(array) if array.indices.is_some() || array.part_of.is_some() => {
             Err(not_updatable("array.indices"))
         }
+        Some(array) if array.workers.is_some() => Err(not_updatable("array.workers")),
+        Some(array) if array.worker_time.is_some() => Err(not_updatable("array.worker_time")),
         _ => Ok(()),
     }
 }

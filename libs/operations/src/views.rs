@@ -62,6 +62,12 @@ impl Scope {
             cancel_requested: progress.cancel_requested,
             awaits_operator: progress.awaits_an_operator(),
             attempts: task.map(attempt_views).unwrap_or_default(),
+            workers: progress
+                .tasks
+                .iter()
+                .filter(|task| task.is_worker() && task.ending().is_none())
+                .map(worker_view)
+                .collect(),
             files: progress.kept_files.iter().map(kept_files_view).collect(),
             created_at: submission.created_at,
             started_at: progress.started_at(),
@@ -142,6 +148,17 @@ fn kept_files_view(kept: &KeptFiles) -> tolvo_api::KeptFiles {
     }
 }
 
+fn worker_view(worker: &Task) -> tolvo_api::Worker {
+    let assignment = worker.assignment();
+    tolvo_api::Worker {
+        task: worker.index,
+        state: worker.state(),
+        cluster: assignment.map(|assignment| assignment.cluster.clone()),
+        pool: assignment.map(|assignment| assignment.pool.clone()),
+        native_id: current_attempt(worker).and_then(|attempt| attempt.native_id.clone()),
+    }
+}
+
 fn attempt_views(task: &Task) -> Vec<tolvo_api::Attempt> {
     task.attempts.iter().map(|attempt| attempt_view(task, attempt)).collect()
 }
@@ -152,10 +169,16 @@ fn attempt_view(task: &Task, attempt: &Attempt) -> tolvo_api::Attempt {
     tolvo_api::Attempt {
         task: task.index,
         number: attempt.number,
+        worker: attempt.assignment.in_worker.as_ref().and_then(|place| Some(place.worker.job_and_task()?.1)),
         state: attempt.state(),
         cluster: attempt.assignment.cluster.clone(),
         pool: attempt.assignment.pool.clone(),
-        native_name: attempt.name.to_string(),
+        native_name: attempt
+            .assignment
+            .in_worker
+            .as_ref()
+            .map_or(&attempt.name, |place| &place.worker)
+            .to_string(),
         native_id: attempt.native_id.clone(),
         native_state: attempt.native_state.clone(),
         restarts: attempt.restarts,

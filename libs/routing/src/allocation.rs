@@ -72,7 +72,8 @@ pub(crate) fn allocate(
         None if !keeps_scheduler_defaults => Some(default_memory(pool, share, accelerator.as_ref())),
         requested => requested,
     };
-    let default_time = [pool.default_time, pool.max_time, limits.time].into_iter().flatten().min();
+    let max_time = [pool.max_time, limits.time].into_iter().flatten().min();
+    let default_time = [pool.default_time, max_time].into_iter().flatten().min();
 
     let mut granted = Allocation {
         nodes: resources.nodes(),
@@ -80,7 +81,7 @@ pub(crate) fn allocate(
         memory,
         accelerator,
         extra: extra_resources(spec, pool, share),
-        time: resources.time.or(default_time),
+        time: spec.allocation_time(default_time, max_time),
     };
     schedulers::rules_for(scheduler).adjust_allocation(spec, pool, cpus_per_task, &mut granted);
     fit_memory_to_site(spec, pool, limits, &mut granted);

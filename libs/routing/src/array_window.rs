@@ -6,6 +6,7 @@ use tolvo_model::{
     ClusterName, PoolName, State, WaitReason,
     native_array::{ElementId, NATIVE_ARRAY_TASKS},
     record::{Assignment, Attempt, AttemptPhase, Progress},
+    workers::TaskRole,
 };
 
 use crate::ranking::Fit;
@@ -37,7 +38,11 @@ impl ArrayWindow {
         let is_gathering_all = array.stays_together && progress.attempts().next().is_none();
         let mut window = Self { is_gathering_all, ..Self::default() };
 
-        for task in progress.tasks.iter().filter(|task| task.state() < State::Running) {
+        for task in progress
+            .tasks
+            .iter()
+            .filter(|task| task.state() < State::Running && task.role != TaskRole::RunsInWorker)
+        {
             let attempt = task.live_attempt();
             if let Some(destination) =
                 attempt.and_then(|attempt| attempt.withdrawal.as_ref()?.destination.as_deref())

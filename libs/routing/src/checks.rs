@@ -47,7 +47,7 @@ pub(crate) fn evaluate<'a>(
     let run_as = permit.as_ref().map(|permit| &permit.run_as);
 
     let mut doubts = Vec::new();
-    let request = AccessRequest::new(spec.native.options(target.scheduler), spec.resources.time, run_as);
+    let request = AccessRequest::new(spec.native.options(target.scheduler), spec.requested_time(), run_as);
     let terms = access::terms(&request, pool, &target);
     match &terms.permission {
         Permission::Granted => {}
@@ -65,7 +65,7 @@ pub(crate) fn evaluate<'a>(
     let rate = target.policy.rates.as_ref().map(|rates| rates.of(device)).or(pool.rate);
     let mut address = batch_script::pool_address(spec, &target, &mut granted);
     address.takes_all_memory = takes_all_memory;
-    address.omits_time = terms.has_unreadable_limits && spec.resources.time.is_none();
+    address.omits_time = terms.has_unreadable_limits && spec.requested_time().is_none();
 
     let (software, software_doubt) = access::tools(spec, run_as, &target);
     doubts.extend(software_doubt);
@@ -102,6 +102,7 @@ pub(crate) fn evaluate<'a>(
         has_checkpoint: !spec.checkpoint.is_empty(),
         wait_by_limits: None,
         may_join_array: may_join_array(spec, &target),
+        in_worker: None,
         has_ports_without_exec: !spec.ports.is_empty() && !target.policy.allows_exec,
         cpus_per_task,
         ranks: spec.ranks(),
@@ -122,5 +123,5 @@ fn may_join_array(spec: &JobSpec, target: &TargetPool) -> bool {
     let is_openpbs = target.pool.address.pbs.as_ref().is_some_and(|pbs| pbs.dialect == PbsDialect::OpenPbs);
     let rerunnable = descriptor.requeue_option.and_then(|name| spec.native.option(target.policy.kind, name));
     let forbids_reruns = spec.is_retried() || rerunnable.is_some_and(|value| value.to_string() == "n");
-    spec.is_array() && descriptor.has_native_arrays && !(is_openpbs && forbids_reruns)
+    spec.is_array() && !spec.has_workers() && descriptor.has_native_arrays && !(is_openpbs && forbids_reruns)
 }

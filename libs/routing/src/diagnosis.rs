@@ -12,7 +12,7 @@ mod usage;
 mod wait_causes;
 mod waiting;
 
-use tolvo_model::{Finding, FindingCode, State, WaitReason, record::Job};
+use tolvo_model::{Finding, FindingCode, State, WaitReason, record::Job, workers::TaskRole};
 
 use self::context::{Context, finding};
 use crate::router::Router;
@@ -41,6 +41,7 @@ impl Router<'_> {
         findings.extend(notes::earlier_pools(context));
         findings.extend(notes::extra_cpus_billed(context));
         findings.extend(usage::advise(context));
+        findings.extend(usage::short_tasks(context));
         findings
     }
 }
@@ -61,7 +62,10 @@ fn explain_state(context: Context) -> Vec<Finding> {
 
 /// Explains why no more of a running array's tasks are running.
 fn explain_other_waiting_tasks(context: Context) -> Vec<Finding> {
-    let first_in = |state| context.job.progress.tasks.iter().find(|task| task.state() == state);
+    let progress = &context.job.progress;
+    let first_in = |state| {
+        progress.tasks.iter().find(|task| task.state() == state && task.role != TaskRole::RunsInWorker)
+    };
     let queued = first_in(State::Queued);
 
     // If the queued task only waits for the array's window, the real cause is whatever delays the tasks
@@ -74,7 +78,10 @@ fn explain_other_waiting_tasks(context: Context) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         tasks.flat_map(|task| waiting::explain(Context { task, ..context })).collect();
     for finding in &mut findings {
-        finding.message.insert_str(0, "Other tasks wait. ");
+        finding.message.insert_str(
+            0,
+            if progress.workers().is_some() { "Other workers wait. " } else { "Other tasks wait. " },
+        );
     }
     findings
 }

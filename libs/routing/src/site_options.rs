@@ -102,7 +102,7 @@ fn grant_defaults_for_omitted(
         return;
     }
     let options = spec.native.options(target.scheduler);
-    let request = AccessRequest::new(options, spec.resources.time, Some(&assignment.access));
+    let request = AccessRequest::new(options, spec.requested_time(), Some(&assignment.access));
     let limits = checks::access::terms(&request, pool, target).limits;
 
     if omits_time(site) {
@@ -159,7 +159,7 @@ pub(crate) fn warnings(spec: &JobSpec, target: &TargetPool, assignment: &Assignm
     if spec.resources.memory.is_some() && omits_memory(spec, site, target) {
         warn_of_default("resources.memory", "memory", granted.memory.map(|memory| memory.to_string()));
     }
-    if spec.resources.time.is_some() && omits_time(site) {
+    if spec.requested_time().is_some() && omits_time(site) {
         warn_of_default("resources.time", "a time limit", granted.time.map(|time| time.to_string()));
     }
     warnings

@@ -35,7 +35,9 @@ impl WriteBatch {
     pub(crate) fn add_settled_tasks(&mut self, job: &JobKey, tasks: &[Task]) -> Result<(), Error> {
         for task in tasks {
             self.add("HSET", keys::job(job), (task_field(task.index), serde_json::to_vec(task)?));
-            self.add("ZADD", keys::settled_tasks(job), (0, index_member(task.state(), task.index)));
+            if !task.is_worker() {
+                self.add("ZADD", keys::settled_tasks(job), (0, index_member(task.state(), task.index)));
+            }
         }
         Ok(())
     }
@@ -135,7 +137,7 @@ impl Store {
         let mut found: BTreeSet<u32> =
             settled.iter().filter_map(|member| parse_index_member(member)).collect();
 
-        let in_record = progress.tasks.iter().filter(|task| states.contains(&task.state()));
+        let in_record = progress.own_tasks().filter(|task| states.contains(&task.state()));
         found.extend(in_record.map(|task| task.index));
 
         for (indices, stage) in progress.unopened_tasks() {

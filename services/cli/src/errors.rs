@@ -20,6 +20,8 @@ const JOB_FLAGS: &[(&str, &str)] = &[
     ("array", "--array"),
     ("array.indices", "--array"),
     ("array.max_parallel", "--max-parallel"),
+    ("array.worker_time", "--worker-time"),
+    ("array.workers", "--workers"),
     ("bundle", "--upload"),
     ("checkpoint", "--checkpoint"),
     ("conda", "--conda"),

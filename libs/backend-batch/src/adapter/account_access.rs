@@ -72,7 +72,7 @@ impl BatchCluster {
         }
 
         let options = native_options(launch, self.scheduler.kind());
-        let request = AccessRequest::new(Some(&options), spec.resources.time, Some(&assignment.access));
+        let request = AccessRequest::new(Some(&options), spec.requested_time(), Some(&assignment.access));
         let access = state.site.check(queue, &request, Timestamp::now());
         if let Permission::Denied(reason) = access.permission {
             return Err(SubmitError::Refused(reason.message));
@@ -80,7 +80,7 @@ impl BatchCluster {
 
         // A job whose defaults were chosen before the account's limits were known is placed again.
         let lacks_time_decision =
-            access.has_unreadable_limits && !assignment.address.omits_time && spec.resources.time.is_none();
+            access.has_unreadable_limits && !assignment.address.omits_time && spec.requested_time().is_none();
         let associations = state.site.users.get(user).and_then(|facts| facts.associations.as_ref());
         let are_limits_new = associations.is_some_and(|fact| {
             Timestamp::now().duration_since(fact.read_at).unsigned_abs() < MAX_REFIT_DELAY

@@ -94,6 +94,7 @@ impl Backend for BatchCluster {
             ssh_metrics: self.transport.ssh_metrics(),
             upload_staging: None,
             usage_sampling: Some(self),
+            workers: Some(self),
         }
     }
 }

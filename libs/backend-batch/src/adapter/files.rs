@@ -28,7 +28,9 @@ impl JobFiles for BatchCluster {
         }
 
         let workdir = wrapper::workdir(spec);
-        let root = if spec.has_work_directory() {
+        let root = if let Some(place) = attempt.assignment.directory_in_worker() {
+            SearchRoot::TaskDirectory(place)
+        } else if spec.has_work_directory() {
             SearchRoot::StartInWorkDirectory { attempt: &attempt.name, workdir }
         } else {
             SearchRoot::StartInHome { attempt: &attempt.name, workdir }
@@ -39,6 +41,9 @@ impl JobFiles for BatchCluster {
     }
 
     async fn measure(&self, attempt: &Attempt) -> Result<Option<WorkingFiles>, ClusterError> {
+        if attempt.assignment.in_worker.is_some() {
+            return Ok(None);
+        }
         let listing = self.list_work_directory(attempt, &FileScript::measure(), &[]).await?;
         Ok(listing.map(Listing::into_working_files))
     }
@@ -70,13 +75,22 @@ impl BatchCluster {
         script: &FileScript,
     ) -> Result<Option<Vec<Source>>, ClusterError> {
         let account = Account::of(&attempt.assignment.access);
-        let reply =
-            self.transport.run_one(account, Operation::CheckWorkDirectory(attempt.name.clone())).await?;
-        if reply.require_success()?.text().trim() != "yes" {
-            return Ok(None);
-        }
+        let root = if let Some(place) = attempt.assignment.directory_in_worker() {
+            // Files that could not be stored are later in the worker's own working directory.
+            if attempt.outputs.is_some() {
+                return Ok(None);
+            }
+            SearchRoot::TaskDirectory(place)
+        } else {
+            let reply =
+                self.transport.run_one(account, Operation::CheckWorkDirectory(attempt.name.clone())).await?;
+            if reply.require_success()?.text().trim() != "yes" {
+                return Ok(None);
+            }
+            SearchRoot::WorkDirectory(&attempt.name)
+        };
 
-        let selection = FileSelection { root: SearchRoot::WorkDirectory(&attempt.name), script };
+        let selection = FileSelection { root, script };
         let output = self.transport.select_files(account, selection).await?;
         Ok(Some(vec![Source { prefix: download::node_directory(0), content: Content::ScriptReply(output) }]))
     }

@@ -192,7 +192,8 @@ impl BatchCluster {
     pub(super) fn attempt_input(&self, launch: &Launch) -> AttemptInput {
         AttemptInput {
             name: launch.name.clone(),
-            task: wrapper::task_file(launch, self.scheduler.kind()),
+            task: wrapper::task_file(launch, self.scheduler.kind())
+                + &wrapper::worker_settings(launch, self.timeouts.file_visibility),
             script: wrapper::user_script(&launch.job.spec).to_owned(),
             secrets: wrapper::secrets_file(launch),
             cache_entries: launch.cache_entries(),

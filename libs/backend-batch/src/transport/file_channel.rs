@@ -30,6 +30,13 @@ pub(crate) trait FileChannel: Send {
         max_bytes: u64,
     ) -> Result<Vec<Reply>, ClusterError>;
 
+    /// Runs the commands of an exchange with a worker. The reply is empty if the worker has no directory.
+    async fn run_in_worker_directory(
+        &mut self,
+        worker: &AttemptName,
+        commands: &str,
+    ) -> Result<Reply, ClusterError>;
+
     /// Ends whatever the channel keeps running on the login host.
     fn disconnect(&mut self);
 }

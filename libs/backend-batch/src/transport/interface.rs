@@ -8,6 +8,7 @@ use tolvo_model::{
     exec::Terminal,
     identity::RunAs,
     names::{HostName, UnixUser},
+    workers::InWorker,
 };
 
 use super::{
@@ -119,6 +120,8 @@ pub(crate) enum SearchRoot<'a> {
     WorkDirectory(&'a AttemptName),
     /// The directory in which a job with a working directory started. `workdir` is relative to that directory.
     StartInWorkDirectory { attempt: &'a AttemptName, workdir: String },
+    /// The directory that a worker has made for a task.
+    TaskDirectory(&'a InWorker),
     /// The directory in which any other job started. `workdir` is absolute or relative to the home directory.
     StartInHome { attempt: &'a AttemptName, workdir: String },
 }

@@ -14,6 +14,7 @@ use std::sync::{
 };
 
 use futures::{StreamExt, stream};
+use tolvo_backend::workers::{EXCHANGE_FUNCTIONS, TASK_DIRECTORY_FUNCTIONS};
 use tolvo_backend::{CACHE_FUNCTIONS, ClusterError, Connection, Process, SshMetrics, async_trait};
 use tolvo_files::{ByteStream, UPLOAD_MANIFEST_FUNCTIONS};
 use tolvo_model::{cluster::UnresponsiveAccounts, exec::Terminal, names::HostName};
@@ -78,8 +79,10 @@ impl<S: Shell> ShellTransport<S> {
             common_functions: without_comments(SHARED_FUNCTIONS) + &without_comments(scripts.login_host),
             cache_functions: without_comments(CACHE_FUNCTIONS),
             file_channel_functions: without_comments(include_str!("shell/log_reader.sh"))
+                + &without_comments(&[TASK_DIRECTORY_FUNCTIONS, EXCHANGE_FUNCTIONS].concat())
                 + &without_comments(include_str!("shell/file_channel.sh")),
-            work_directory_functions: format!("{UPLOAD_MANIFEST_FUNCTIONS}{work_directory}"),
+            work_directory_functions: [UPLOAD_MANIFEST_FUNCTIONS, TASK_DIRECTORY_FUNCTIONS, &work_directory]
+                .concat(),
             wrapper: wrapper::source(scripts.wrapper_hooks),
         }
     }

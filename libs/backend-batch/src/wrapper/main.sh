@@ -33,7 +33,7 @@
 declare tolvo_dir tolvo_id tolvo_element_id tolvo_node_name tolvo_node_names tolvo_default_rank tolvo_new_process_group tolvo_log_size tolvo_exit_time_limit
 # The file `task` sets these.
 declare tolvo_workdir tolvo_variables tolvo_command
-declare tolvo_array_id tolvo_array_id_variable
+declare tolvo_array_id tolvo_array_id_variable tolvo_worker_script
 declare tolvo_input tolvo_output tolvo_error tolvo_append tolvo_ranks tolvo_rendezvous
 declare tolvo_has_work_directory tolvo_layers tolvo_ports tolvo_image tolvo_pyxis_image tolvo_environment_entry tolvo_stop_after
 
@@ -126,6 +126,7 @@ tolvo_run_command() {
     if [[ -f $tolvo_dir/script ]]; then
         tolvo_command=("$tolvo_dir/script" "${tolvo_command[@]}")
     fi
+    [[ -z $tolvo_worker_script ]] || tolvo_wrap_in_worker
     if [[ -z $tolvo_is_in_workdir ]]; then
         printf 'tolvo: cannot enter the working directory %s\n' "$tolvo_workdir"
         exit 1

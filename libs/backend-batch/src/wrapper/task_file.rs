@@ -1,10 +1,15 @@
 //! Writes the user's command and settings as assignments of quoted values, which the wrapper reads.
 
-use tolvo_backend::{Launch, Layer, LayerKind};
+use std::time::Duration;
+
+use tolvo_backend::{
+    Launch, Layer, LayerKind,
+    workers::{WORKER_SCRIPT, task_start_directory},
+};
 use tolvo_formats::streams::{PathPattern, PathSegment, Streams, path_safe};
 use tolvo_model::{
     AcceleratorKind, ClusterKind, Device, JobSpec, PortName, Program, Vendor, VolumeName,
-    schedulers::ArrayVariable, software::ImageFormat, volume::VolumeSource,
+    schedulers::ArrayVariable, software::ImageFormat, spec::is_special_to_bash, volume::VolumeSource,
 };
 
 use super::{pyxis_image, quoting::quote};
@@ -23,6 +28,19 @@ pub(crate) fn task_file(launch: &Launch, kind: ClusterKind) -> String {
     file.add_environment(launch, kind);
     file.add_built_environment(launch);
     file.add_container(launch);
+    file.text
+}
+
+/// Returns what the file `task` of a worker has in addition, and nothing for any other launch.
+pub(crate) fn worker_settings(launch: &Launch, idle_timeout: Duration) -> String {
+    let mut file = TaskFile::default();
+    if launch.job.spec.has_workers() {
+        file.set("worker_script", WORKER_SCRIPT);
+        file.set_list(
+            "worker_arguments",
+            &[task_start_directory(&launch.job.spec), idle_timeout.as_secs().to_string()],
+        );
+    }
     file.text
 }
 
@@ -264,33 +282,6 @@ fn pattern_pieces(pattern: &PathPattern, job_name: &str) -> Vec<String> {
         PathSegment::InDirectory => "in-directory".to_owned(),
     };
     pattern.iter().map(argument).collect()
-}
-
-/// Whether bash would refuse, change or evaluate a variable of this name. The wrapper passes such variables through
-/// `env`. It exports all others, which keeps their values out of every command line.
-fn is_special_to_bash(name: &str) -> bool {
-    const PREFIXES: [&str; 5] = ["BASH", "COMP_", "EPOCH", "HIST", "tolvo_"];
-    const NAMES: [&str; 18] = [
-        "_",
-        "DIRSTACK",
-        "EUID",
-        "EXECIGNORE",
-        "FUNCNAME",
-        "GROUPS",
-        "LINENO",
-        "MAILCHECK",
-        "OPTERR",
-        "OPTIND",
-        "PIPESTATUS",
-        "PPID",
-        "RANDOM",
-        "SECONDS",
-        "SHELLOPTS",
-        "SHLVL",
-        "SRANDOM",
-        "UID",
-    ];
-    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Converts a job's `workdir` to an argument for `cd`. The wrapper starts from the home directory, so `~` becomes `.`.

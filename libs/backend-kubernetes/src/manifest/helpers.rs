@@ -9,6 +9,7 @@ use super::{
     merge::merge,
     user_fields::escape_dollars,
     volumes::{WORK_VOLUME, add_volume},
+    worker,
 };
 use crate::names::{
     COLLECT_CONTAINER, HELPER_STATE_DIRECTORY, SAVES_FILES_ANNOTATION, STAGE_CONTAINER,
@@ -106,10 +107,14 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
     };
     add_volume(pod, WORK_VOLUME, work_source, work_mount.clone());
     merge(pod, json!({"volumes": [{"name": STATE_VOLUME, "emptyDir": {}}]}));
-    pod["containers"][0]["workingDir"] = match &spec.workdir {
-        Some(workdir) => json!(format!("{WORK_DIRECTORY}/{workdir}")),
-        None => json!(WORK_DIRECTORY),
-    };
+    // Only the tasks of a worker can have a `workdir` that is not within the pod's working directory.
+    let workdir = spec.workdir.as_deref().filter(|_| !spec.has_lasting_workdir());
+    if workdir.is_some() || spec.workdir.is_none() {
+        pod["containers"][0]["workingDir"] = match workdir {
+            Some(workdir) => json!(format!("{WORK_DIRECTORY}/{workdir}")),
+            None => json!(WORK_DIRECTORY),
+        };
+    }
 
     let security_context = helper_security_context(&pod["containers"][0]);
     let timeout = staging.timeout.whole_secs().to_string();
@@ -118,10 +123,13 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
         let script = json!({"configMapKeyRef": {"name": launch.name, "key": "helper"}});
         container["env"] = json!([{"name": "TOLVO_HELPER", "valueFrom": script}]);
         container["securityContext"] = security_context.clone();
+        if spec.has_workers() {
+            worker::equip_helper(&mut container, launch);
+        }
         container
     };
 
-    let workdir = spec.workdir.as_deref().unwrap_or_default();
+    let workdir = workdir.unwrap_or_default();
     let mut stage = if claim.is_some() {
         let layers: Vec<String> = launch.layers.iter().flat_map(Layer::describe).collect();
         let mut arguments = vec!["stage-on-claim", &directory_on_claim, workdir];
@@ -136,6 +144,9 @@ pub(super) fn add_helper_containers(pod: &mut Value, launch: &Launch, staging: &
         stage
     };
     inputs::mount_linked_inputs(pod, &mut stage, launch);
+    if spec.has_workers() {
+        worker::wrap_command(pod, launch);
+    }
     inputs::add_built_environment(pod, launch);
     let mut init_containers = vec![stage];
     init_containers.extend(pod["initContainers"].as_array().cloned().unwrap_or_default());

@@ -11,6 +11,7 @@ use super::{
     network,
     pod::pod_spec,
     user_fields::object_name,
+    worker,
 };
 use crate::names::{ATTEMPT_LABEL, INDEX_ANNOTATION, OWNER_LABEL, Owner, namespace_of, queue_of};
 
@@ -43,6 +44,9 @@ pub(crate) fn ticket(launch: &Launch, owner: &Owner) -> Value {
     }
     if launch.job.spec.has_files() {
         data["helper"] = json!([tolvo_files::UPLOAD_MANIFEST_FUNCTIONS, HELPER_SCRIPT].concat());
+    }
+    if launch.job.spec.has_workers() {
+        merge(&mut data, worker::ticket_data());
     }
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(launch, owner), "immutable": true, "data": data})
 }

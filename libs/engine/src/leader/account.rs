@@ -48,6 +48,7 @@ impl AccountLeader<'_> {
             self.run_on_changes(QueueKind::Withdraw, "withdraw jobs", |jobs| self.withdraw_due(jobs)),
             self.poll_loop(),
             self.log_loop(),
+            self.worker_loop(),
             self.transfer_loop(),
             self.file_hold_loop(),
             self.checkpoint_loop(),

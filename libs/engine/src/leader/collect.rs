@@ -1,6 +1,6 @@
 //! Takes the step `CollectFiles` for one attempt: stores its outputs, measures its directory, and records the result.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use tolvo_backend::{ClusterError, NodeFiles};
 use tolvo_files::{ArchiveId, ArchiveKind, OutputCollector, StoredOutputs};
@@ -66,7 +66,8 @@ impl Leader<'_> {
             ok_or_log("remove an evicted run's files", self.remove_saved_files(attempt, &archive).await);
         }
 
-        match self.backend.capabilities().directory_holds {
+        // The worker of a task has its own hold.
+        match self.backend.capabilities().directory_holds.filter(|_| attempt.assignment.in_worker.is_none()) {
             Some(holds) if is_recorded && is_all_stored => Ok(holds.release(attempt).await?),
             // The pod may have the only copy, so its owner gets the pod's full timeout to download from it.
             Some(holds) => Ok(holds.extend(attempt).await?),
@@ -94,7 +95,11 @@ impl Leader<'_> {
         attempt: &Attempt,
         archive: &ArchiveId,
     ) -> Result<Collected, TransferError> {
-        let spec = &job.submission.spec;
+        let mut spec = Cow::Borrowed(&job.submission.spec);
+        if task.is_worker() {
+            spec.to_mut().reduce_to_worker();
+        }
+        let spec = &*spec;
         let checkpoint = self.save_final_checkpoint(job, task, attempt).await?;
         // A long chain of pods would otherwise store a copy of its checkpoint for each attempt.
         let checkpoint_is_separate = checkpoint == FinalCheckpoint::Stored
@@ -104,8 +109,10 @@ impl Leader<'_> {
             && job.progress.retry.as_ref().is_some_and(|retry| task.may_be_retried(retry));
         let excluded = if checkpoint_is_separate { &spec.checkpoint[..] } else { &[] };
 
-        let mut collected =
-            Collected { checkpoint_is_separate, ..self.store_files(job, attempt, archive, excluded).await? };
+        let mut collected = Collected {
+            checkpoint_is_separate,
+            ..self.store_files(job, spec, attempt, archive, excluded).await?
+        };
         if let FinalCheckpoint::Failed(reason) = checkpoint {
             let message = format!("the checkpoint could not be stored: {reason}");
             collected.warnings.push(Warning::new(WarningCode::OutputMissing, message).about("checkpoint"));
@@ -119,11 +126,11 @@ impl Leader<'_> {
     async fn store_files(
         &self,
         job: &Job,
+        spec: &JobSpec,
         attempt: &Attempt,
         archive: &ArchiveId,
         excluded: &[String],
     ) -> Result<Collected, TransferError> {
-        let spec = &job.submission.spec;
         let measured =
             self.measure(attempt).await?.map(|files| self.times.with_expiry(files, &job.submission.user));
 

@@ -22,6 +22,7 @@ pub(super) enum QueueKind {
     Withdraw,
     Poll,
     CopyLog,
+    ServeWorker,
     Transfer,
     ExtendFileHold,
     GiveUpCopy,
@@ -42,6 +43,7 @@ impl QueueKind {
                 AttemptStep::Withdraw => Some(Self::Withdraw),
                 AttemptStep::Poll => Some(Self::Poll),
                 AttemptStep::CopyLog => Some(Self::CopyLog),
+                AttemptStep::ServeWorker => Some(Self::ServeWorker),
                 AttemptStep::StageUpload | AttemptStep::SaveFiles | AttemptStep::CollectFiles => {
                     Some(Self::Transfer)
                 }

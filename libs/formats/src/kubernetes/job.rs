@@ -165,8 +165,11 @@ fn read_completions(spec: &mut Section, parsed: &mut ParsedJob) {
         }
         (_, Ok(parallelism)) => {
             let indices = format!("0-{}", completions - 1);
-            parsed.spec.array =
-                Some(ArraySpec { indices: Some(indices), part_of: None, max_parallel: Some(parallelism) });
+            parsed.spec.array = Some(ArraySpec {
+                indices: Some(indices),
+                max_parallel: Some(parallelism),
+                ..ArraySpec::default()
+            });
         }
     }
 }

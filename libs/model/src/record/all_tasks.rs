@@ -11,7 +11,7 @@ use super::{
 use crate::{
     array::Array,
     spec::Indices,
-    status::{WaitReason, Waiting},
+    status::{State, WaitReason, Waiting},
     wire::TaskCounts,
 };
 
@@ -28,6 +28,9 @@ impl Progress {
     fn stage_of_unopened_tasks(&self) -> TaskStage {
         match self.initial_stage() {
             blocked @ TaskStage::Blocked(_) => blocked,
+            _ if self.workers().is_some() => {
+                TaskStage::Blocked(Waiting::new(WaitReason::HeldForArray, "waiting for a worker"))
+            }
             _ => TaskStage::Blocked(Waiting::new(
                 WaitReason::HeldForArray,
                 "waiting for earlier tasks of its array",
@@ -50,7 +53,7 @@ impl Progress {
     pub fn counts(&self) -> TaskCounts {
         let mut counts =
             self.array.as_ref().map(|array| TaskCounts::from(array.settled.counts)).unwrap_or_default();
-        for task in &self.tasks {
+        for task in self.own_tasks() {
             counts.add(task.state(), 1);
         }
         for (indices, stage) in self.unopened_tasks() {
@@ -62,13 +65,13 @@ impl Progress {
     /// Returns when the job's first task started.
     pub fn started_at(&self) -> Option<Timestamp> {
         let first_settled = self.array.as_ref().and_then(|array| array.settled.started_at);
-        self.tasks.iter().filter_map(Task::started_at).chain(first_settled).min()
+        self.own_tasks().filter_map(Task::started_at).chain(first_settled).min()
     }
 
     /// Returns when the job's last task ended, once all have ended.
     pub fn finished_at(&self) -> Option<Timestamp> {
         let last_settled = self.array.as_ref().and_then(|array| array.settled.finished_at);
-        let ends = self.tasks.iter().filter_map(|task| Some(task.ending()?.at));
+        let ends = self.own_tasks().filter_map(|task| Some(task.ending()?.at));
         ends.chain(last_settled).max().filter(|_| self.state().is_final())
     }
 
@@ -77,10 +80,17 @@ impl Progress {
     pub fn split_off_settled(&mut self) -> Vec<Task> {
         let Some(Array { settled, .. }) = self.array.as_deref_mut() else { return Vec::new() };
         let mut states_kept = BTreeSet::new();
-        let removed = self.tasks.extract(|task| task.is_settled() && !states_kept.insert(task.state()));
+        let removed = self
+            .tasks
+            .extract(|task| task.is_settled() && (task.is_worker() || !states_kept.insert(task.state())));
 
         let mut counts = TaskCounts::from(settled.counts);
-        for task in &removed {
+        for task in removed.iter().filter(|task| !task.is_worker()) {
+            if let Some((start, ending)) =
+                task.started_at().zip(task.ending().filter(|_| task.state() == State::Succeeded))
+            {
+                settled.run_seconds += ending.at.duration_since(start).as_secs().max(0).unsigned_abs();
+            }
             counts.add(task.state(), 1);
             settled.started_at = settled.started_at.into_iter().chain(task.started_at()).min();
             settled.finished_at = settled.finished_at.max(task.ending().map(|ending| ending.at));

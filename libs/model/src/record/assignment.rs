@@ -14,6 +14,7 @@ use crate::{
     units::{ByteSize, Cpus, Quantity, Timespan},
     usage::Rate,
     volume::Volume,
+    workers::InWorker,
 };
 
 /// The resources that a job has on each of its nodes.
@@ -78,6 +79,9 @@ pub struct Assignment {
     /// Where a pod with files has its working directory, if the grant names a claim for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work_claim: Option<WorkClaim>,
+    /// Set for a task that runs in a worker. No scheduler knows of such a task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_worker: Option<Box<InWorker>>,
     /// The CPUs to ask the scheduler for. `granted` says what the scheduler will actually allocate.
     pub cpus_per_task: Cpus,
     pub granted: Allocation,
@@ -103,9 +107,16 @@ pub struct WorkClaim {
 }
 
 impl Assignment {
-    /// Returns whether the working directory outlives the job. A pod's does only on a claim.
+    /// Returns whether the working directory outlives the job. A pod's does only on a claim, and one that a worker
+    /// makes for a task never does.
     pub fn has_lasting_disk(&self) -> bool {
-        self.work_claim.is_some() || !matches!(self.access, RunAs::Namespace { .. })
+        let is_in_pod = matches!(self.access, RunAs::Namespace { .. });
+        self.directory_in_worker().is_none() && (self.work_claim.is_some() || !is_in_pod)
+    }
+
+    /// Returns the task's place in its worker, if the worker makes a directory for it.
+    pub fn directory_in_worker(&self) -> Option<&InWorker> {
+        self.in_worker.as_deref().filter(|place| place.has_own_directory)
     }
 
     /// Returns how long the command may run before it gets TERM. A job with a checkpoint gets a tenth of its time limit

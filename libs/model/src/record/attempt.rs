@@ -82,6 +82,9 @@ pub struct Attempt {
     /// What was last saved from each node. The next run starts with these files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub saved_files: Vec<SavedFiles>,
+    /// Whether the attempt is a worker that may still have tasks. Its directory is needed for as long.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub serves_tasks: bool,
     /// The last checkpoint that was saved from this attempt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Checkpoint>,
@@ -189,12 +192,12 @@ impl Attempt {
     /// Returns whether the files can be collected now. They are collected after the log is complete, because that shows
     /// that the job's last writes have arrived.
     pub(crate) fn awaits_collection(&self) -> bool {
-        self.log_is_copied && self.assignment.has_files && self.outputs.is_none()
+        self.log_is_copied && !self.serves_tasks && self.assignment.has_files && self.outputs.is_none()
     }
 
     /// Returns whether the attempt has ended, and its log and files have been copied or given up.
     pub fn is_closed(&self) -> bool {
-        self.log_is_copied && !self.awaits_collection()
+        self.log_is_copied && !self.serves_tasks && !self.awaits_collection()
     }
 
     /// Returns the ending that the attempt gives its task. A command that succeeded counts as failed if its files are

@@ -46,8 +46,13 @@ impl Attempt {
         Some(Run { from, to: latest_end.map_or(ending.at, |latest| latest.min(ending.at)) })
     }
 
+    /// A task in a worker costs nothing, because the worker's whole allocation is charged.
+    fn is_charged(&self) -> bool {
+        self.assignment.in_worker.is_none()
+    }
+
     fn ended_runs(&self) -> impl Iterator<Item = Run> {
-        self.earlier_runs.iter().copied().chain(self.final_run())
+        self.earlier_runs.iter().copied().chain(self.final_run().filter(|_| self.is_charged()))
     }
 
     fn charge(&self, job: &JobId, task: u32, run: Run) -> Charge {
@@ -91,7 +96,9 @@ impl Progress {
 
     /// Returns provisional charges, up to `now`, for the runs that are still going on.
     pub fn charges_until(&self, now: Timestamp, job: &JobId) -> impl Iterator<Item = Charge> {
-        let running = self.attempts().filter(|(_, attempt)| attempt.phase == AttemptPhase::Running);
+        let running = self
+            .attempts()
+            .filter(|(_, attempt)| attempt.phase == AttemptPhase::Running && attempt.is_charged());
         running.filter_map(move |(task, attempt)| {
             Some(attempt.charge(job, task.index, Run { from: attempt.running_since()?, to: now }))
         })

@@ -127,8 +127,7 @@ fn summarize_spec(spec: &mut JobSpec) {
     env.clear();
     matrix.clear();
     // A list of indices can be long. The job's progress has the same indices.
-    let max_parallel = array.as_ref().and_then(|array| array.max_parallel);
-    *array = is_array.then(|| ArraySpec { max_parallel, ..ArraySpec::default() });
+    *array = is_array.then(|| ArraySpec { indices: None, part_of: None, ..array.take().unwrap_or_default() });
     if let Some(options) = &mut native.kubernetes {
         summarize_pod(options);
     }

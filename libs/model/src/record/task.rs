@@ -11,6 +11,7 @@ use super::{
 use crate::{
     names::{ClusterName, PoolName},
     status::{Ending, State, WaitReason, Waiting},
+    workers::TaskRole,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub struct Task {
     pub index: u32,
     /// Increases with every change to this task. A decision that is based on an older version is dropped.
     pub version: u64,
+    #[serde(default, skip_serializing_if = "TaskRole::is_ordinary")]
+    pub role: TaskRole,
     pub stage: TaskStage,
     /// The time from which the task could have started, if that is later than its job's submission.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -116,6 +119,7 @@ impl Task {
         Self {
             index,
             version: 0,
+            role: TaskRole::Ordinary,
             stage,
             ready_at: None,
             cancel_requested: false,
@@ -197,6 +201,9 @@ impl Task {
     }
 
     fn waiting_for_submission(&self) -> Waiting {
+        if self.role == TaskRole::RunsInWorker {
+            return Waiting::new(WaitReason::HeldForArray, "waiting for a worker");
+        }
         let message = match self.assignment() {
             Some(assignment) => format!("being handed to {}", assignment.cluster),
             None => "a pool is being chosen".to_owned(),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::indices::{Indices, parse_number};
-use crate::validation::ParseError;
+use crate::{units::Timespan, validation::ParseError};
 
 /// Makes the job an array of tasks, and limits how many of them run at once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -20,6 +20,13 @@ pub struct ArraySpec {
     /// The maximum number of tasks that are in clusters at the same time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_parallel: Option<u32>,
+    /// Runs the tasks in up to this many allocations of the job's resources, one after another in each. This suits short
+    /// tasks, which then do not each wait in a queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<u32>,
+    /// The time limit of each worker's allocation. `resources.time` then limits one task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker_time: Option<Timespan>,
 }
 
 impl ArraySpec {
@@ -32,7 +39,7 @@ impl ArraySpec {
         let indices = indices.trim_matches(['[', ']']).to_owned();
         parse_nonempty_indices(&indices)?;
 
-        Ok(Self { indices: Some(indices), part_of: None, max_parallel: limit.filter(|limit| *limit > 0) })
+        Ok(Self { indices: Some(indices), max_parallel: limit.filter(|limit| *limit > 0), ..Self::default() })
     }
 }
 

@@ -282,12 +282,14 @@ impl JobSpec {
     fn check_resources(&self, validator: &mut Validator) {
         let resources = &self.resources;
         let accelerator = resources.accelerator.as_ref();
+        let worker_time = self.array.as_ref().and_then(|array| array.worker_time);
         for (field, amount) in [
             ("resources.nodes", resources.nodes.map(u64::from)),
             ("resources.tasks_per_node", resources.tasks_per_node.map(u64::from)),
             ("resources.memory", resources.memory.map(|memory| memory.bytes())),
             ("resources.time", resources.time.map(|time| time.whole_secs())),
             ("array.max_parallel", self.array.as_ref().and_then(|array| array.max_parallel).map(u64::from)),
+            ("array.worker_time", worker_time.map(|time| time.whole_secs())),
             ("resources.accelerator.count", accelerator.map(|request| request.count().into())),
         ] {
             validator.require(amount != Some(0), field, "must be more than zero");
@@ -298,8 +300,9 @@ impl JobSpec {
             "resources.nodes",
             format_args!("is over the limit of {MAX_NODES}"),
         );
-        let is_within_limit = resources.time.is_none_or(|time| time <= MAX_TIME);
-        validator.require(is_within_limit, "resources.time", format_args!("is over the limit of {MAX_TIME}"));
+        for (field, time) in [("resources.time", resources.time), ("array.worker_time", worker_time)] {
+            validator.require(time <= Some(MAX_TIME), field, format_args!("is over the limit of {MAX_TIME}"));
+        }
         if let Some(contradiction) = accelerator.and_then(|request| request.contradiction()) {
             validator.refuse("resources.accelerator", contradiction);
         }

@@ -10,6 +10,11 @@ use crate::{names::BundleId, status::Cause};
 impl JobSpec {
     /// Whether files are transferred between the job and the gateway.
     pub fn has_files(&self) -> bool {
+        self.names_files() || self.has_workers()
+    }
+
+    /// Whether the spec itself asks for a transfer of files. Those that tasks write in a worker are stored unasked.
+    pub fn names_files(&self) -> bool {
         self.receives_files() || !self.outputs.is_empty() || self.builds_environment()
     }
 

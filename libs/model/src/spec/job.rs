@@ -155,9 +155,9 @@ impl JobSpec {
         if self.is_imported_script() { 1 } else { self.resources.nodes() }
     }
 
-    /// Whether Tolvo restarts the job after a failure, instead of the scheduler.
+    /// Whether Tolvo restarts the job or replaces its workers after a failure, instead of the scheduler.
     pub fn is_retried(&self) -> bool {
-        self.effective_retry().is_some_and(|retry| retry.max() > 0)
+        self.has_workers() || self.effective_retry().is_some_and(|retry| retry.max() > 0)
     }
 
     /// Explains why the job depends on the files of one site, if it does. This applies only outside a pod.

@@ -112,6 +112,8 @@ impl JobSpec {
                 array.part_of = given.part_of;
             }
             replace(&mut array.max_parallel, given.max_parallel);
+            replace(&mut array.workers, given.workers);
+            replace(&mut array.worker_time, given.worker_time);
         }
         if let Some(given) = retry {
             let retry = self.retry.get_or_insert_default();

@@ -40,11 +40,23 @@ impl JobSpec {
         if !std::mem::take(&mut self.substitute) {
             return;
         }
+        (self.command, self.args) =
+            (self.with_values_of(task, &self.command), self.with_values_of(task, &self.args));
+    }
+
+    /// Returns the command of one task, or the arguments of its script.
+    pub fn words_of(&self, task: u32) -> Vec<String> {
+        let (Program::Command(words)
+        | Program::Entrypoint { args: words }
+        | Program::Script { args: words, .. }) = self.program();
+        if self.substitute { self.with_values_of(task, words) } else { words.to_vec() }
+    }
+
+    fn with_values_of(&self, task: u32, words: &[String]) -> Vec<String> {
         let index = task.to_string();
         let values: Vec<_> = self.parameters(task).chain([(TASK_INDEX, index.as_str())]).collect();
         let value_of = |name: &str| values.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
-        let substitute_all = |words: &[String]| words.iter().map(|word| substitute(word, value_of)).collect();
-        (self.command, self.args) = (substitute_all(&self.command), substitute_all(&self.args));
+        words.iter().map(|word| substitute(word, value_of)).collect()
     }
 
     /// Lists the name in each placeholder that has a value, as often as it appears.

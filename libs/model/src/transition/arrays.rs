@@ -13,18 +13,20 @@ use crate::{
     record::{Progress, Task, TaskStage},
     spec::{Indices, JobSpec},
     status::Ending,
+    workers::Workers,
 };
 
 /// How many tasks of one array may wait for their first placement at a time.
 const MAX_QUEUED_TASKS: usize = NATIVE_ARRAY_TASKS;
 /// How many tasks of one array may be open and not settled. This limits the size of the record.
-const MAX_UNSETTLED_TASKS: usize = 1000;
+pub(super) const MAX_UNSETTLED_TASKS: usize = 1000;
 
 pub(super) fn new_array(spec: &JobSpec, indices: Indices) -> Array {
     let max_parallel = spec.array.as_ref().and_then(|array| array.max_parallel);
     let max_open = max_parallel.map_or(u64::MAX, u64::from).min(MAX_UNSETTLED_TASKS as u64);
     let stays_together = spec.is_imported_script() && indices.count() <= max_open;
-    Array { max_parallel, unopened: indices, stays_together, ..Array::default() }
+    let workers = spec.workers().map(|limit| Box::new(Workers { limit, ..Workers::default() }));
+    Array { max_parallel, unopened: indices, stays_together, workers, ..Array::default() }
 }
 
 impl Progress {
@@ -43,6 +45,9 @@ impl Progress {
 
     /// Opens as many tasks as the limits allow. `ready_at` is `None` when the job is first accepted.
     pub(super) fn open_tasks(&mut self, ready_at: Option<Timestamp>) {
+        if self.workers().is_some() {
+            return self.adjust_workers(ready_at);
+        }
         let stage = self.initial_stage();
         let Some(array) = self.array.as_mut().filter(|array| !array.unopened.is_empty()) else { return };
 

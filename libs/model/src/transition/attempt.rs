@@ -27,7 +27,7 @@ pub(super) fn pending_in_scheduler() -> AttemptPhase {
 
 /// Returns whether a reported time can be believed. Such times come from other machines' clocks, and from files that
 /// the job itself can write.
-fn is_plausible(time: Timestamp, now: Timestamp) -> bool {
+pub(super) fn is_plausible(time: Timestamp, now: Timestamp) -> bool {
     time.duration_since(now) <= MAX_CLOCK_SKEW
 }
 
@@ -64,6 +64,7 @@ impl Attempt {
             log_is_copied: false,
             has_files_to_save: false,
             saved_files: Vec::new(),
+            serves_tasks: false,
             checkpoint: None,
             outputs: None,
             copy_error: None,

@@ -9,6 +9,7 @@ use crate::{
     spec::{Indices, Occasion},
     status::{State, Waiting},
     units::Timespan,
+    workers::WorkerChange,
 };
 
 /// Something that has happened to a job, or that somebody wants to happen.
@@ -36,6 +37,8 @@ pub enum Change {
     Decided { task: u32, version: u64, decision: Decision },
     /// A fact about an attempt. It stays true, so it takes effect even if the task has changed meanwhile.
     Learned { attempt: AttemptName, fact: Fact },
+    /// The leader of a worker has learned or decided something about its tasks.
+    Worker { worker: AttemptName, change: WorkerChange },
 }
 
 /// A change that is valid only for the version of the task from which it was worked out.
@@ -119,6 +122,7 @@ impl Change {
             Self::Decided { decision, .. } => {
                 matches!(decision, Decision::BeginAttempt(_) | Decision::Resubmit)
             }
+            Self::Worker { change, .. } => matches!(change, WorkerChange::HandOut(_)),
             Self::Files(change) => matches!(change, FilesChange::RequestRemoval(_)),
             Self::DependencyState { .. } | Self::Restored | Self::MailHandled(_) | Self::Learned { .. } => {
                 false

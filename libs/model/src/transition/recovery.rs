@@ -28,8 +28,15 @@ impl Progress {
         if let Some(array) = &mut self.array {
             array.is_unverified = true;
         }
+        // A worker may have run tasks since the backup, so its sequence numbers cannot be used any further.
+        self.close_started_workers();
         for position in 0..self.tasks.len() {
-            self.modify_task(position, now, Task::mark_restored);
+            let task = &self.tasks[position];
+            if !task.is_worker() {
+                self.modify_task(position, now, Task::mark_restored);
+            } else if !self.has_started(task) {
+                self.modify_task(position, now, |worker| worker.cancel(now));
+            }
         }
         !self.state().is_final()
     }

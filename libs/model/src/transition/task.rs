@@ -49,7 +49,8 @@ impl Task {
             }
             (TaskStage::Assigned(assignment), Decision::BeginAttempt(name), _) => {
                 let number = self.next_attempt_number();
-                self.attempts.push(Attempt::new(number, name.clone(), (**assignment).clone(), now));
+                let attempt = Attempt::new(number, name.clone(), (**assignment).clone(), now);
+                self.attempts.push(Attempt { serves_tasks: self.is_worker(), ..attempt });
                 self.stage = TaskStage::Attempted;
             }
 
@@ -94,6 +95,8 @@ impl Task {
         if !matches!(self.stage, TaskStage::Attempted | TaskStage::Collecting) {
             return;
         }
+        // A worker is not retried, but replaced while its job has work for it.
+        let retry = retry.filter(|_| !self.is_worker());
         let Some(attempt) = self.attempts.last() else { return };
         let Some(ending) = attempt.task_ending() else { return };
         let was_stopped = attempt.stop.is_some();
@@ -107,6 +110,7 @@ impl Task {
             self.stage = withdrawal.destination.clone().map_or(TaskStage::QUEUED, TaskStage::Assigned);
         } else if let Some(failure) = ending.failure()
             && attempt.was_never_accepted()
+            && attempt.assignment.in_worker.is_none()
             && failure.cause != Cause::Environment
             && attempt.withdrawal.is_none()
             && !was_stopped

@@ -31,6 +31,7 @@ mod retry;
 mod steps;
 mod usage;
 mod withdrawal;
+mod workers;
 
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -158,6 +159,7 @@ fn assignment() -> Assignment {
         has_checkpoint: false,
         wait_by_limits: None,
         may_join_array: false,
+        in_worker: None,
         has_ports_without_exec: false,
         has_files: false,
         work_claim: None,

@@ -6,13 +6,15 @@ use crate::{
     observation::WithdrawOutcome,
     record::{Assignment, Attempt, Progress, Task, TaskStage, Update, Withdrawal},
     status::{Ending, Outcome, State},
+    workers::TaskRole,
 };
 
 impl Progress {
     /// Returns whether an update of the spec could still affect some task.
     pub fn is_open_to_updates(&self) -> bool {
         let has_unopened = self.array.as_ref().is_some_and(|array| !array.unopened.is_empty());
-        !self.cancel_requested && (has_unopened || self.tasks.iter().any(Task::may_be_placed_again))
+        let has_unstarted = has_unopened || (self.workers().is_some() && self.has_work_for_workers());
+        !self.cancel_requested && (has_unstarted || self.tasks.iter().any(Task::may_be_placed_again))
     }
 
     pub(super) fn apply_update(&mut self, update: &Update) -> bool {
@@ -26,6 +28,9 @@ impl Progress {
                 task.refusals.clear();
                 task.requeue_for_update(self.updates.len());
             }
+        }
+        if update.changes_placement() {
+            self.close_started_workers();
         }
         if let Some((array, overrides)) = self.array.as_mut().zip(update.overrides.array.as_ref()) {
             array.max_parallel = overrides.max_parallel.or(array.max_parallel);
@@ -61,7 +66,9 @@ impl Task {
                 && !attempt.withdrawal_came_too_late
                 && attempt.stop.is_none()
         };
-        self.state() <= State::Pending && self.live_attempt().is_none_or(may_withdraw)
+        self.role != TaskRole::RunsInWorker
+            && self.state() <= State::Pending
+            && self.live_attempt().is_none_or(may_withdraw)
     }
 
     /// Returns the attempts that were withdrawn for a better pool, as opposed to an update or a recall.

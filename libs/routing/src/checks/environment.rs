@@ -90,6 +90,11 @@ pub(super) fn check(spec: &JobSpec, target: &TargetPool, run_as: Option<&RunAs>)
     if spec.interactive && !target.policy.allows_exec {
         reasons.push(Reason::new(ReasonCode::NotAllowed, "the cluster allows no interactive jobs"));
     }
+    if spec.has_workers() && target.lent.is_some() {
+        reasons.push(
+            Reason::new(ReasonCode::Unsupported, "workers cannot run at a peer").about("array.workers"),
+        );
+    }
     if target.pool.runs_pods() {
         reasons.extend(check_pod_file_transfer(spec));
     }
@@ -141,7 +146,9 @@ fn check_volumes(spec: &JobSpec, target: &TargetPool) -> Vec<Reason> {
 pub(super) fn work_claim(spec: &JobSpec, target: &TargetPool, run_as: &RunAs) -> Option<WorkClaim> {
     let is_in_grants_namespace =
         matches!(&target.grant.identity, IdentityMapping::Shared(granted) if granted == run_as);
-    let name = target.grant.work_claim.clone().filter(|_| spec.has_files() && is_in_grants_namespace)?;
+    // The files of a worker's tasks go to the gateway as each task ends.
+    let has_use_for_claim = spec.has_files() && !spec.has_workers();
+    let name = target.grant.work_claim.clone().filter(|_| has_use_for_claim && is_in_grants_namespace)?;
 
     let mut sections = spec.native.kubernetes.iter().flat_map(|options| [&options.container, &options.pod]);
     let run_as_user = sections.find_map(|fields| fields.get("securityContext")?["runAsUser"].as_u64());
@@ -155,10 +162,10 @@ fn check_pod_file_transfer(spec: &JobSpec) -> Option<Reason> {
     }
 
     let pod_boolean = |key| spec.native.kubernetes.as_ref()?.pod.get(key)?.as_bool();
-    let message = if spec.workdir.is_some() && spec.has_lasting_workdir() {
+    let message = if spec.names_files() && spec.workdir.is_some() && spec.has_lasting_workdir() {
         "Tolvo chooses the working directory of a pod with files; leave out the `workdir` field"
     } else if pod_boolean("hostPID") == Some(true) || pod_boolean("shareProcessNamespace") == Some(false) {
-        "a pod with an upload or outputs cannot have `hostPID: true` or `shareProcessNamespace: false`"
+        "a pod with an upload, outputs or workers cannot have `hostPID: true` or `shareProcessNamespace: false`"
     } else {
         return None;
     };
@@ -172,6 +179,7 @@ fn field_with_files(spec: &JobSpec) -> &'static str {
         ("outputs", !spec.outputs.is_empty()),
         ("inputs", !spec.inputs.is_empty()),
         ("checkpoint", !spec.checkpoint.is_empty()),
+        ("array.workers", spec.has_workers()),
     ];
     let given = fields.into_iter().find_map(|(field, is_given)| is_given.then_some(field));
     given.or_else(|| Some(spec.environment_texts().next()?.0)).unwrap_or("resume")

@@ -2,7 +2,7 @@
 
 use tolvo_model::{
     AcceleratorRequest, ByteSize, Cpus, Finding, FindingCode, JobSpec, Remedy, Timespan,
-    measurement::AttemptUsage, record::Allocation,
+    measurement::AttemptUsage, record::Allocation, workers::MAX_WORKERS,
 };
 
 use super::context::{Context, finding};
@@ -14,6 +14,9 @@ const MIN_IDLE_SECONDS: u64 = 600;
 const MIN_UNUSED_CPUS: f64 = 2.5;
 /// Advice leaves this much room above what the job has used.
 const HEADROOM: f64 = 1.25;
+const MIN_MEASURED_TASKS: u64 = 16;
+const MAX_SHORT_TASK_TIME: Timespan = Timespan::from_secs(60);
+const SUGGESTED_WORKERS: u32 = 4;
 
 pub(super) fn advise(context: Context) -> Vec<Finding> {
     let Some(attempt) = context.task.attempts.last() else { return Vec::new() };
@@ -28,6 +31,27 @@ pub(super) fn advise(context: Context) -> Vec<Finding> {
         unused_cpus(context, usage, granted),
     ];
     findings.into_iter().flatten().collect()
+}
+
+/// Suggests workers for an array whose tasks spend little of their time running.
+pub(super) fn short_tasks(context: Context) -> Option<Finding> {
+    let (array, spec) = (context.job.progress.array.as_ref()?, &context.job.submission.spec);
+    let mean = array.settled.mean_run_time(MIN_MEASURED_TASKS).filter(|mean| *mean < MAX_SHORT_TASK_TIME)?;
+    if spec.has_workers() || spec.obstacle_to_workers().is_some() {
+        return None;
+    }
+
+    let counts = context.job.progress.counts();
+    let workers = array.max_parallel.map_or(SUGGESTED_WORKERS, |limit| limit.min(MAX_WORKERS));
+    let message = format!(
+        "The tasks run for less than {} on average, and each of the {} waits in a scheduler's queue by itself.",
+        Timespan::from_secs(mean.whole_secs() + 1),
+        counts.total
+    );
+    let advice = "Next time, let a few allocations run one task after another.";
+    let remedy =
+        context.command_for(&context.job.submission.id, advice, "rerun", format_args!("--workers {workers}"));
+    Some(finding(FindingCode::ShortTasks, message, [remedy]))
 }
 
 /// Returns the remedy that reruns the job as `spec`, and whether that could start now, unless no pool fits it.

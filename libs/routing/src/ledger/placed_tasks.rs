@@ -96,7 +96,11 @@ impl PlacedTasks {
             }
             return;
         }
-        let Some(attempt) = task.live_attempt() else { return };
+        // A task in a worker uses what that worker is counted for.
+        let Some(attempt) = task.live_attempt().filter(|attempt| attempt.assignment.in_worker.is_none())
+        else {
+            return;
+        };
         self.edit_usage(edit, project, &attempt.assignment, attempt.running_since());
 
         // A task that is being moved needs capacity at its destination, and no longer where it is.

@@ -13,7 +13,7 @@ use std::{
 use clap::Args;
 use serde_json::{Map, Value, json};
 use tolvo_formats::MAX_FILE_SIZE;
-use tolvo_model::{AcceleratorRequest, ArraySpec, FieldError, JobSpec};
+use tolvo_model::{AcceleratorRequest, ArraySpec, FieldError, JobSpec, Timespan};
 
 use crate::{completion, errors::InputSource};
 
@@ -92,6 +92,12 @@ pub(crate) struct SpecFlags {
     /// Run an array with one task for each of these indices, such as 1-1000 or 1-9:2,20; %50 at the end runs 50 at a time
     #[arg(long, value_name = "INDICES", help_heading = "Tasks")]
     pub(crate) array: Option<String>,
+    /// Run the tasks one after another in up to this many allocations, so that short tasks do not each wait in a queue
+    #[arg(long, value_name = "COUNT", help_heading = "Tasks")]
+    workers: Option<u32>,
+    /// The time limit of each worker's allocation; --time then limits one task
+    #[arg(long, value_name = "DURATION", help_heading = "Tasks")]
+    worker_time: Option<Timespan>,
     /// Run one task for each value. If it is repeated, run one task for each combination
     #[arg(long, value_name = "NAME=A,B,C", help_heading = "Tasks")]
     matrix: Vec<String>,
@@ -230,6 +236,10 @@ impl SpecFlags {
         let mut array = parsed.map_err(|error| errors.push(FieldError::new("--array", error))).ok()?;
         if self.scheduling.max_parallel.is_some() {
             array.get_or_insert_default().max_parallel = self.scheduling.max_parallel;
+        }
+        if self.workers.is_some() || self.worker_time.is_some() {
+            let array = array.get_or_insert_default();
+            (array.workers, array.worker_time) = (self.workers, self.worker_time);
         }
         array
     }

@@ -8,7 +8,7 @@ use tolvo_model::{JobSpec, Timespan, Timestamp};
 use crate::{
     args::JobArgs,
     errors::with_flag_names,
-    job_files, job_usage,
+    job_files, job_status, job_usage,
     login::connect_to_job,
     output::{self, comma_separated, local_time, or_dash},
 };
@@ -52,6 +52,7 @@ fn status_rows(job: &Job) -> Vec<Row> {
         ("state", Some(format!("{}{collecting}", job.state))),
         ("cancel", is_being_cancelled.then(|| "requested, but not confirmed yet".to_owned())),
         ("tasks", job.spec.is_array().then(|| job.task_counts.to_string())),
+        ("workers", job.spec.workers().map(|limit| job_status::describe_workers(job, limit))),
         ("after", comma_separated(dependencies)),
         ("waiting", waiting),
         ("failure", failure),

@@ -204,6 +204,9 @@ pub(super) fn for_file_selection(selection: &FileSelection) -> Argv {
         SearchRoot::StartInWorkDirectory { attempt, workdir } => {
             argv(["select_in_start_directory", &format!("{attempt}/work"), workdir])
         }
+        SearchRoot::TaskDirectory(place) => {
+            argv(["select_in_task_directory", place.worker.as_str(), &place.sequence.to_string()])
+        }
         SearchRoot::StartInHome { attempt, workdir } => argv(["select_in_home", attempt.as_str(), workdir]),
     };
     command.push(selection.script.source().to_owned());

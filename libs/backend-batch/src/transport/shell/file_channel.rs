@@ -141,6 +141,15 @@ impl<S: Shell> FileChannel for ShellFileChannel<S> {
         Ok(replies.collect())
     }
 
+    async fn run_in_worker_directory(
+        &mut self,
+        worker: &AttemptName,
+        commands: &str,
+    ) -> Result<Reply, ClusterError> {
+        let request = command_line(["reply", "run_in_worker_directory", worker.as_str(), commands]);
+        self.request_replies(&request).await?.pop().ok_or_else(incomplete_reply)
+    }
+
     fn disconnect(&mut self) {
         self.process = None;
     }

@@ -120,3 +120,14 @@ scan_sizes() {
         fi
     done
 }
+
+# run_in_worker_directory NAME COMMANDS
+# It must run in a subshell, as `reply` does it.
+run_in_worker_directory() {
+    # shellcheck disable=SC2034 # The commands read this variable.
+    local work_directory=$root/$1/work
+    cd -- "$root" || return
+    true <"$1"
+    [[ -d $1/worker ]] || return 0
+    cd -- "$1/worker" && eval "$2"
+}

@@ -41,6 +41,12 @@ select_in_work_directory() {
     cd -- "$1/work" && exec sh -c "$2" sh "$root/$1/manifest" "${@:3}"
 }
 
+# select_in_task_directory WORKER SEQUENCE SCRIPT ARGUMENT...
+select_in_task_directory() {
+    enter_root && cd -- "$1/worker" && tolvo_enter_task_directory "$2" || exit
+    exec sh -c "$3" sh "$root/$1/manifest" "${@:4}"
+}
+
 # select_in_start_directory BASE WORKDIR SCRIPT ARGUMENT...
 # Runs SCRIPT in the directory where the job started, which is WORKDIR from BASE. BASE is absolute or relative to `root`.
 # If the job could not enter its directory, SCRIPT runs in an empty one.
@@ -73,6 +79,17 @@ remove_unchanged_files() {
         find . -mindepth 1 -depth -type d -empty -delete
     ) 2>/dev/null
     rmdir -- "$1/work" 2>/dev/null || :
+}
+
+# remove_worker_directory NAME
+# If the gateway has given up on the worker, the files of its tasks have no other copy, and are kept.
+remove_worker_directory() {
+    local directory
+    for directory in "$1"/worker/{current,task.*}; do
+        if [[ ! -d $directory || -e $1/worker/finished ]] || rmdir -- "$directory" 2>/dev/null; then continue; fi
+        mkdir -p -- "$1/work" && mv -- "$directory" "$1/work/unstored.${directory##*[./]}" || return
+    done
+    rm -rf -- "$1/worker" 2>/dev/null || { chmod -R u+rwx -- "$1/worker" && rm -rf -- "$1/worker"; }
 }
 
 # remove_own_files NAME
@@ -116,6 +133,9 @@ clean_attempt() {
 
     if has_work_directory "$1"; then
         remove_unchanged_files "$1" || return
+    fi
+    if [[ -f $1/worker/tolvo-worker ]]; then
+        remove_worker_directory "$1" || return
     fi
     remove_own_files "$1" || return
     remove_directory_if_empty "$1"

@@ -185,6 +185,7 @@ impl Simulation {
                 AttemptStep::StageUpload
                 | AttemptStep::ExtendFileHold
                 | AttemptStep::SaveFiles
+                | AttemptStep::ServeWorker
                 | AttemptStep::EnforceCopyTimeout
                 | AttemptStep::AbandonCopy
                 | AttemptStep::CleanUp => return None,
