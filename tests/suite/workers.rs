@@ -145,6 +145,24 @@ async fn tasks_share_a_workdir_that_the_job_names_and_get_its_environment() {
 }
 
 #[tokio::test]
+async fn every_file_that_a_task_changes_in_its_upload_is_stored_except_compiled_python() {
+    let site = site();
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+
+    let script = "mkdir __pycache__; echo > __pycache__/a.pyc
+        case $TOLVO_TASK_INDEX in 1) echo more >> given ;; 2) cp -p given copy ;; 3) mv given renamed ;; esac";
+    let upload = json!({"bundle": api.upload(&[("given", "text")]).await});
+    let id = api.submit(&merged(&with_workers(&shell(script), "0-3", 1), &upload)).await;
+    wait_until_no_worker_is_left(&api, &id).await;
+
+    for (task, expected) in [None, Some("given"), Some("copy"), Some("renamed")].into_iter().enumerate() {
+        let files = api.items(&format!("jobs/{id}/files?task={task}")).await;
+        assert_eq!(files.last().and_then(|file| file["path"].as_str()), expected, "{files:?}");
+    }
+}
+
+#[tokio::test]
 async fn why_suggests_workers_for_short_tasks_and_the_suggestion_runs() {
     let site = site();
     let _gateway = site.start().await;

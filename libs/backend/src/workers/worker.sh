@@ -139,10 +139,18 @@ tolvo_end() {
     exit "$1"
 }
 
+# tolvo_list_files [EXPRESSION...]
+# Python's compiled modules are left out, because storing those alone would take longer than a short task.
+tolvo_list_files() {
+    $tolvo_tools find current -name __pycache__ -prune -o -print "$@" 2>&1
+}
+
 tolvo_prepare_directory() {
     [ -n "$tolvo_start" ] && [ -z "$tolvo_is_prepared" ] || return 0
     $tolvo_tools mkdir current || return
-    [ -z "$tolvo_source" ] || $tolvo_tools cp -RPp "$tolvo_source/." current || return
+    if [ -n "$tolvo_source" ]; then
+        $tolvo_tools cp -RPp "$tolvo_source/." current && tolvo_given_files=$(tolvo_list_files) || return
+    fi
     tolvo_is_prepared=yes
 }
 
@@ -150,7 +158,8 @@ tolvo_prepare_directory() {
 tolvo_has_left_files() {
     if [ -n "$tolvo_source" ]; then
         tolvo_is_prepared=''
-        [ -n "$tolvo_has_outputs" ] || [ -n "$($tolvo_tools find current -newer began 2>&1)" ] && return
+        [ -z "$tolvo_has_outputs" ] || return 0
+        [ "$(tolvo_list_files ! -type d -newer began -print)" = "$tolvo_given_files" ] || return 0
         $tolvo_tools rm -rf current 2>/dev/null && return 1
         return 0
     fi
@@ -278,7 +287,10 @@ cd "$tolvo_directory" || exit
 set -C
 tolvo_clock_offset=0
 tolvo_read_clock
-tolvo_clock_offset=$(($($tolvo_tools date +%s) * 100 - tolvo_now))
+# shellcheck disable=SC3028 # An older shell lacks the variable, and its times are then up to a second early.
+tolvo_time=${EPOCHREALTIME:-$($tolvo_tools date +%s).000000}
+tolvo_time=${tolvo_time%????}
+tolvo_clock_offset=$((${tolvo_time%???}${tolvo_time#*[.,]} - tolvo_now))
 tolvo_read_clock
 tolvo_id=$tolvo_now
 
