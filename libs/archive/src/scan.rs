@@ -20,7 +20,6 @@ use crate::{
     MAX_TREE_ENTRIES,
     error::Error,
     layout::{EntryError, EntryKind, Layout},
-    parallel::map_slices,
     platform::{change_stamp, is_executable},
     tree::TreeEntry,
     write::Attributes,
@@ -55,19 +54,11 @@ impl Scan {
     /// Scans a job's directory. It leaves out `.git`, what `.tolvoignore` names, and what git ignores and does not track.
     pub fn of_upload(directory: &Path) -> Result<Self, Error> {
         let selection = Selection::of(directory)?;
-        let paths: Vec<&Path> = selection.included.iter().map(PathBuf::as_path).collect();
-        let inspect_all = |paths: &[&Path]| paths.iter().map(|path| inspect(&selection.root, path)).collect();
-        let inspected: Result<Vec<Vec<Inspected>>, Error> =
-            map_slices(&paths, inspect_all).into_iter().collect();
-        let inspected = inspected?;
-        let entries = || paths.iter().copied().zip(inspected.iter().flatten());
-
         let mut scan = Self { root: selection.root.clone(), ..Self::default() };
         thread::scope(|scope| {
-            let directories = entries().filter(|(_, entry)| entry.kind == Ok(EntryKind::Directory));
-            let ignored = scope.spawn(|| selection.ignored(directories.map(|(path, _)| path)));
+            let ignored = scope.spawn(|| selection.ignored());
             let mut layout = Layout::default();
-            for (path, entry) in entries() {
+            for (path, entry) in &selection.included {
                 scan.add(path, entry, &mut layout);
                 if layout.is_over_limit() {
                     return Err(Error::too_many_entries());
@@ -94,7 +85,7 @@ impl Scan {
         for entry in walker.build().skip(1) {
             let entry = entry.map_err(|error| Error::unreadable(&root, error))?;
             let path = entry.path().strip_prefix(&root).unwrap_or(entry.path());
-            scan.add(path, &inspect(&root, path)?, &mut layout);
+            scan.add(path, &inspect(entry.path())?, &mut layout);
             if let Some(reason) = scan.left_out.first() {
                 return Err(Error::Invalid(format!(
                     "{reason}, so the data set would be incomplete; remove it, or put the file itself in its place"
@@ -153,19 +144,18 @@ struct Inspected {
     stamp: FileStamp,
 }
 
-fn inspect(root: &Path, path: &Path) -> Result<Inspected, Error> {
-    let path = root.join(path);
-    let unreadable = |error: io::Error| Error::unreadable(&path, error);
-    let metadata = fs::symlink_metadata(&path).map_err(unreadable)?;
+fn inspect(path: &Path) -> Result<Inspected, Error> {
+    let unreadable = |error: io::Error| Error::unreadable(path, error);
+    let metadata = fs::symlink_metadata(path).map_err(unreadable)?;
     let mut attributes = Attributes::UPLOADED;
     let kind = if metadata.is_file() {
         attributes.size = metadata.len();
-        attributes.is_executable = is_executable(&path, &metadata);
+        attributes.is_executable = is_executable(path, &metadata);
         Ok(EntryKind::File)
     } else if metadata.is_dir() {
         Ok(EntryKind::Directory)
     } else if metadata.is_symlink() {
-        Ok(EntryKind::Symlink(fs::read_link(&path).map_err(unreadable)?))
+        Ok(EntryKind::Symlink(fs::read_link(path).map_err(unreadable)?))
     } else {
         Err(EntryError::UnsupportedType)
     };

@@ -3,16 +3,15 @@
 //! `.tolvoignore` applies to every path. Git's ignore rules apply only to paths that git does not track.
 
 use std::{
-    collections::{BTreeSet, HashSet},
-    ffi::OsStr,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fs,
     path::{Path, PathBuf},
 };
 
 use ignore::WalkBuilder;
 
-use super::git;
-use crate::{MAX_FILES_AND_DIRECTORIES, error::Error};
+use super::{Inspected, git, inspect};
+use crate::{MAX_FILES_AND_DIRECTORIES, error::Error, layout::EntryKind, parallel::map_while_producing};
 
 const TOLVO_IGNORE: &str = ".tolvoignore";
 
@@ -21,8 +20,7 @@ pub(super) struct Selection {
     /// The canonical path of the uploaded directory.
     pub(super) root: PathBuf,
     /// Paths relative to `root`. Each directory comes just before its contents.
-    pub(super) included: BTreeSet<PathBuf>,
-    unignored_directories: Vec<PathBuf>,
+    pub(super) included: BTreeMap<PathBuf, Inspected>,
     /// Why git could not list the tracked files of a repository.
     pub(super) git_errors: Vec<String>,
     /// The ignore files of parent directories apply only inside a repository. Elsewhere they are unrelated.
@@ -33,31 +31,34 @@ impl Selection {
     pub(super) fn of(directory: &Path) -> Result<Self, Error> {
         let root = canonical_directory(directory)?;
         let is_in_repository = root.ancestors().any(git::is_repository);
-        let mut selection = Self {
-            root,
-            included: BTreeSet::new(),
-            unignored_directories: Vec::new(),
-            git_errors: Vec::new(),
-            is_in_repository,
-        };
+        let mut selection =
+            Self { root, included: BTreeMap::new(), git_errors: Vec::new(), is_in_repository };
         selection.include_unignored()?;
         selection.include_tracked()?;
         Ok(selection)
     }
 
     /// Lists the outermost paths that are not included, shallowest first. A directory ends with `/`.
-    pub(super) fn ignored<'a>(
-        &self,
-        included_directories: impl Iterator<Item = &'a Path>,
-    ) -> Result<Vec<String>, Error> {
-        let included: HashSet<&OsStr> = self.included.iter().map(|path| path.as_os_str()).collect();
+    pub(super) fn ignored(&self) -> Result<Vec<String>, Error> {
+        let mut included_counts = HashMap::<&Path, usize>::new();
+        let parents: Vec<_> = self.included.keys().filter_map(|path| path.parent()).collect();
+        for siblings in parents.chunk_by(|first, second| first.as_os_str() == second.as_os_str()) {
+            *included_counts.entry(siblings[0]).or_default() += siblings.len();
+        }
+
         let mut ignored = Vec::new();
-        for directory in included_directories.chain([Path::new("")]) {
+        for directory in self.included_directories().chain([Path::new("")]) {
             let source = self.root.join(directory);
-            for entry in fs::read_dir(&source).map_err(|error| Error::unreadable(&source, error))? {
+            let entries: Vec<_> =
+                fs::read_dir(&source).map_err(|error| Error::unreadable(&source, error))?.collect();
+            // In most directories nothing is ignored, and counting shows that soonest.
+            if Some(&entries.len()) == included_counts.get(directory) {
+                continue;
+            }
+            for entry in entries {
                 let entry = entry?;
                 let path = directory.join(entry.file_name());
-                if entry.file_name() != ".git" && !included.contains(path.as_os_str()) {
+                if entry.file_name() != ".git" && !self.included.contains_key(&path) {
                     let suffix = if entry.file_type()?.is_dir() { "/" } else { "" };
                     ignored.push((path.components().count(), format!("{}{suffix}", path.display())));
                 }
@@ -71,18 +72,20 @@ impl Selection {
     fn include_unignored(&mut self) -> Result<(), Error> {
         let mut walker = self.walker();
         walker.filter_entry(|entry| entry.file_name() != ".git");
-        let entries = self.walk(&walker)?;
-        let directories = entries.iter().filter(|(_, is_directory)| *is_directory);
-        self.unignored_directories = directories.map(|(path, _)| path.clone()).collect();
-        self.included = entries.into_iter().map(|(path, _)| path).collect();
+        self.included = self.walk(&walker)?.into_iter().collect();
         Ok(())
+    }
+
+    fn included_directories(&self) -> impl Iterator<Item = &Path> {
+        let directories = self.included.iter().filter(|(_, entry)| entry.kind == Ok(EntryKind::Directory));
+        directories.map(|(path, _)| path.as_path())
     }
 
     /// Walks a second time, without git's rules, and only towards the tracked paths that are still missing.
     /// Unlike git's own list, a walk applies `.tolvoignore`, follows no link, and skips deleted files.
     fn include_tracked(&mut self) -> Result<(), Error> {
         let mut missing = self.tracked_paths();
-        missing.retain(|path| !self.included.contains(path));
+        missing.retain(|path| !self.included.contains_key(path));
         if missing.is_empty() {
             return Ok(());
         }
@@ -93,18 +96,17 @@ impl Selection {
         walker.git_ignore(false).git_exclude(false).git_global(false);
         walker.filter_entry(move |entry| missing_with_parents.contains(entry.path()));
 
-        for (path, _) in self.walk(&walker)?.iter().filter(|(path, _)| missing.contains(path)) {
-            let ancestors = path.ancestors().filter(|ancestor| !ancestor.as_os_str().is_empty());
-            self.included.extend(ancestors.map(Path::to_owned));
-        }
+        let found: BTreeMap<PathBuf, Inspected> = self.walk(&walker)?.into_iter().collect();
+        let needed = found.keys().filter(|path| missing.contains(*path)).flat_map(|path| path.ancestors());
+        let entries = needed.filter_map(|path| found.get_key_value(path));
+        self.included.extend(entries.map(|(path, entry)| (path.clone(), entry.clone())));
         Ok(())
     }
 
     /// Lists what is tracked by the repository around the root, by those inside it, and by their submodules.
     fn tracked_paths(&mut self) -> HashSet<PathBuf> {
         let mut pending: BTreeSet<PathBuf> = self
-            .unignored_directories
-            .iter()
+            .included_directories()
             .map(|directory| self.root.join(directory))
             .filter(|directory| git::is_repository(directory))
             .chain(self.is_in_repository.then(|| self.root.clone()))
@@ -139,16 +141,18 @@ impl Selection {
         walker
     }
 
-    /// Returns each path, and whether it is a directory. Fails on an ignore file that cannot be parsed, because the files
-    /// that it names would be uploaded.
-    fn walk(&self, walker: &WalkBuilder) -> Result<Vec<(PathBuf, bool)>, Error> {
-        let mut paths = Vec::new();
-        for entry in walker.build().skip(1) {
+    /// Returns each path with what the file system says about it. Fails on an ignore file that cannot be parsed, because
+    /// the files that it names would be uploaded.
+    fn walk(&self, walker: &WalkBuilder) -> Result<Vec<(PathBuf, Inspected)>, Error> {
+        let entries = (1..).zip(walker.build().skip(1)).map(|(count, entry)| {
             let entry = entry.map_err(|error| Error::unreadable(&self.root, error))?;
-            if let Some(error) = entry.error() {
-                return Err(Error::unreadable(&self.root, error));
+            match entry.error() {
+                Some(error) => Err(Error::unreadable(&self.root, error)),
+                None if count > MAX_FILES_AND_DIRECTORIES => Err(Error::too_many_entries()),
+                None => Ok(entry),
             }
-
+        });
+        map_while_producing(entries, |entry| {
             let name = entry.file_name();
             if (name == ".gitignore" || name == TOLVO_IGNORE) && has_only_cr_line_ends(entry.path()) {
                 return Err(Error::unreadable(
@@ -156,13 +160,8 @@ impl Selection {
                     "its lines end in CR alone; save it with LF or CRLF",
                 ));
             }
-
-            paths.push((self.relative(entry.path()), entry.file_type().is_some_and(|kind| kind.is_dir())));
-            if paths.len() as u64 > MAX_FILES_AND_DIRECTORIES {
-                return Err(Error::too_many_entries());
-            }
-        }
-        Ok(paths)
+            Ok((self.relative(entry.path()), inspect(entry.path())?))
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
+use flate2::Crc;
 
 use super::{MAX_BLOB_BYTES, TreeEntry};
 use crate::platform::path_bytes;
@@ -16,8 +16,9 @@ const MAX_GROUP_SIZE: usize = 64;
 
 /// Returns true for one path in `interval` on average, and always for the same paths.
 pub(super) fn is_boundary(path: &Path, interval: usize) -> bool {
-    let digest = Sha256::digest(path_bytes(path));
-    usize::from(u16::from_be_bytes([digest[0], digest[1]])).is_multiple_of(interval)
+    let mut checksum = Crc::new();
+    checksum.update(&path_bytes(path));
+    (checksum.sum() as usize).is_multiple_of(interval)
 }
 
 /// Returns the sizes of the blobs that the files of these entries are stored in.
