@@ -61,6 +61,8 @@ tolvo_sample_until_end_of_input() {
     until [[ -n $is_last ]]; do
         read -r -t "$interval"
         (($? > 128)) || is_last=yes
+        # Reading all of a node's processes would cost more than a job that has ended within a second.
+        [[ -z $is_last ]] || ((count)) || return 0
         age=$((SECONDS - started))
 
         read -r cpu memory peak own_cpu known < <(
