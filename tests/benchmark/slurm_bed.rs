@@ -63,8 +63,9 @@ pub async fn job_ids() -> Vec<String> {
 
 /// Cancels all jobs, and waits until Slurm has purged them, because they slow it down until then.
 pub async fn clear_queue() {
-    admin(&format!("scancel --user={USER}; rm -rf ~{USER}/.tolvo")).await;
+    admin(&format!("scancel --user={USER}")).await;
     eventually(async || ok_if(job_ids().await.len(), |remaining| *remaining == 0)).await;
+    admin(&format!("rm -rf ~{USER}/.tolvo")).await;
 }
 
 /// Returns how many calls [`USER`] has made to the controller so far, as `sdiag` counts them.

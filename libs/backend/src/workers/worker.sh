@@ -56,11 +56,13 @@ tolvo_read_clock() {
 
 # tolvo_read_process PID: sets `tolvo_parent` and `tolvo_group`.
 tolvo_read_process() {
-    { read -r tolvo_stat <"/proc/$1/stat"; } 2>/dev/null || return
-    tolvo_stat=${tolvo_stat##*) ? }
-    tolvo_parent=${tolvo_stat%% *}
-    tolvo_stat=${tolvo_stat#* }
-    tolvo_group=${tolvo_stat%% *}
+    read -r _ tolvo_name _ tolvo_parent tolvo_group _ 2>/dev/null <"/proc/$1/stat" || return
+    # Only a name with a space needs the slow way.
+    case $tolvo_name in *')') return 0 ;; esac
+    read -r tolvo_stat 2>/dev/null <"/proc/$1/stat" || return
+    # shellcheck disable=SC2086 # The fields must be split.
+    set -- ${tolvo_stat##*) }
+    tolvo_parent=$2 tolvo_group=$3
 }
 
 # tolvo_signal_task SIGNAL N PID
