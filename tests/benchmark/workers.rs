@@ -17,6 +17,7 @@ const WORKERS: u32 = 4;
 const TASKS: u32 = 10_000;
 /// `sbatch --array` would take hours for as many tasks as the others get.
 const SBATCH_TASKS: u32 = 100;
+const OUTPUT_TASKS: u32 = 300;
 const POD_TASKS: u32 = 200;
 const HYPERQUEUE: &str = "hyperqueue==0.27.0";
 
@@ -31,6 +32,8 @@ pub async fn measure_on_slurm(report: &mut Report) {
     let seconds = seconds_with_workers(&gateway, TASKS, WORKERS, &fields).await;
     let tenfold_seconds = seconds_with_workers(&gateway, 10 * TASKS, WORKERS, &fields).await;
     let memory = gateway.redis_info("used_memory").await / f64::from(11 * TASKS);
+    let with_output = merged(&fields, &json!({"command": ["touch", "out"], "outputs": ["out"]}));
+    let output_seconds = seconds_with_workers(&gateway, OUTPUT_TASKS, WORKERS, &with_output).await;
     gateway.stop().await;
 
     let (work, rate) = ("Tasks of `true` with 4 workers", f64::from(TASKS) / seconds);
@@ -44,6 +47,12 @@ pub async fn measure_on_slurm(report: &mut Report) {
         ("10,000 tasks", cost),
         tenfold_cost,
         Target::AtMost(1.2),
+    );
+    report.record(
+        "Tasks that each leave an output",
+        " a second",
+        f64::from(OUTPUT_TASKS) / output_seconds,
+        None,
     );
     report.record("Redis's memory for each task", " bytes", memory, None);
 }

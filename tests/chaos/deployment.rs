@@ -88,10 +88,12 @@ impl Deployment {
         let volume = format!("volumes.witness = '{}'", witness.path().display());
         let template = Site::with_configuration(&format!(
             "{}
+             [files]
+             folder = {:?}
              [clusters]
              dgx = {{ kind = 'slurm', keep_finished = '0s', scheduler_requests_per_minute = 6000, ssh = {ssh}, pools.cpu = {{}} }}
              devcloud = {{ kind = 'pbs', keep_finished = '0s', scheduler_requests_per_minute = 6000, ssh = {}, pools.any = {{ properties = [], default_time = '10m' }} }}
-             eks = {{ kind = 'kubernetes', keep_finished = '0s', kubeconfig = 'kubeconfig', pools.cpu.default_image = '{IMAGE}' }}
+             eks = {{ kind = 'kubernetes', keep_finished = '0s', kubeconfig = 'kubeconfig', staging_image = '{IMAGE}', pools.cpu.default_image = '{IMAGE}' }}
              [projects.vision]
              members.ada = 'admin'
              quota.max_active_jobs = 60
@@ -99,6 +101,7 @@ impl Deployment {
              clusters.devcloud = {{ shared_user = '{pbs_user}', {volume} }}
              clusters.eks = {{ namespace = '{namespace}', {volume} }}",
             redis.section(),
+            witness.path().join("files"),
             ssh.replace("bob0", &pbs_user),
         ));
         let kubeconfig = fs::read_to_string(kubeconfig).unwrap();

@@ -1,28 +1,28 @@
 //! Finds the entries of a directory that is to be sent to a gateway.
 
 mod git;
+mod inspect;
 mod selection;
 
 use std::{
     cmp::Reverse,
-    fs, io,
     panic::resume_unwind,
     path::{Path, PathBuf},
     thread,
-    time::SystemTime,
 };
 
 use ignore::WalkBuilder;
 use tolvo_model::ByteSize;
 
-use self::selection::{Selection, canonical_directory};
+use self::{
+    inspect::{FileStamp, Inspected, inspect},
+    selection::{Selection, canonical_directory},
+};
 use crate::{
     MAX_TREE_ENTRIES,
     error::Error,
-    layout::{EntryError, EntryKind, Layout},
-    platform::{change_stamp, is_executable},
+    layout::{EntryKind, Layout},
     tree::TreeEntry,
-    write::Attributes,
 };
 
 /// The error about an oversized directory names this many of its largest files.
@@ -41,13 +41,6 @@ pub struct Scan {
     pub ignored: Vec<String>,
     /// Why git could not list a repository's tracked files. Its ignore rules then applied to every file.
     pub git_errors: Vec<String>,
-}
-
-/// What shows that a file has changed, without reading it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct FileStamp {
-    pub(crate) modified: SystemTime,
-    pub(crate) change_stamp: [i64; 3],
 }
 
 impl Scan {
@@ -134,31 +127,4 @@ impl Scan {
             Err(error) => self.left_out.push(format!("`{}` {error}", path.display())),
         }
     }
-}
-
-/// What the file system says about one path.
-#[derive(Clone)]
-struct Inspected {
-    kind: Result<EntryKind, EntryError>,
-    attributes: Attributes,
-    stamp: FileStamp,
-}
-
-fn inspect(path: &Path) -> Result<Inspected, Error> {
-    let unreadable = |error: io::Error| Error::unreadable(path, error);
-    let metadata = fs::symlink_metadata(path).map_err(unreadable)?;
-    let mut attributes = Attributes::UPLOADED;
-    let kind = if metadata.is_file() {
-        attributes.size = metadata.len();
-        attributes.is_executable = is_executable(path, &metadata);
-        Ok(EntryKind::File)
-    } else if metadata.is_dir() {
-        Ok(EntryKind::Directory)
-    } else if metadata.is_symlink() {
-        Ok(EntryKind::Symlink(fs::read_link(path).map_err(unreadable)?))
-    } else {
-        Err(EntryError::UnsupportedType)
-    };
-    let modified = metadata.modified().map_err(unreadable)?;
-    Ok(Inspected { kind, attributes, stamp: FileStamp { modified, change_stamp: change_stamp(&metadata) } })
 }

@@ -19,6 +19,7 @@ mod inline_bundle;
 mod partial_archives;
 mod partial_download;
 mod pending_archive;
+mod resume_at;
 mod script;
 mod script_reply;
 mod store;
@@ -32,7 +33,8 @@ pub use collector::{Disk, OutputCollector, QuotaRoom, StoredOutputs};
 pub use error::{Error, HOW_TO_FREE_STORAGE};
 pub use file_set::{Difference, FileSet, OutgoingTree, TarOptions, TransferProgress};
 pub use inline_bundle::pack_files;
-pub use partial_download::{RemoteArchive, ResumeAt};
+pub use partial_download::RemoteArchive;
+pub use resume_at::ResumeAt;
 pub use script::{FileScript, MAX_LISTED_FILES, UPLOAD_MANIFEST_FUNCTIONS};
 pub use script_reply::{ListedFile, Listing};
 pub use store::{

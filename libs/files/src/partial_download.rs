@@ -13,6 +13,7 @@ use std::{
 use crate::{
     error::Error,
     partial_archives::MIN_RESUMED_BYTES,
+    resume_at::ResumeAt,
     store::{ArchiveId, FileStore},
     stream::{ByteStream, CHUNK_SIZE, read_blocking, run_blocking},
     temp_file::PARTIAL_ARCHIVE_PREFIX,
@@ -20,14 +21,6 @@ use crate::{
 
 /// The packed bytes are kept only if the disk has room for this many copies of them.
 const MIN_COPIES_OF_ROOM: u64 = 3;
-
-/// Asks for the rest of a download that was interrupted.
-#[derive(Clone, Debug)]
-pub struct ResumeAt {
-    pub offset: u64,
-    /// If this is given and the archive has another version now, all of the archive is sent.
-    pub version: Option<String>,
-}
 
 /// The `.tar.gz` archive that another gateway sends, from `offset` on.
 pub struct RemoteArchive {

@@ -1,6 +1,6 @@
 //! Builds calls of `select_files.sh`, which selects a job's files in its working directory.
 
-use crate::ResumeAt;
+use crate::resume_at::ResumeAt;
 
 /// Shell functions that record an unpacked upload, and later find the files that still equal it.
 pub const UPLOAD_MANIFEST_FUNCTIONS: &str = include_str!("upload_manifest.sh");

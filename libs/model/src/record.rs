@@ -21,6 +21,7 @@ mod collected;
 mod summary;
 mod task;
 mod tasks;
+mod workers;
 
 use std::collections::BTreeSet;
 

@@ -10,7 +10,10 @@ use std::{
 
 use ignore::WalkBuilder;
 
-use super::{Inspected, git, inspect};
+use super::{
+    git,
+    inspect::{Inspected, inspect},
+};
 use crate::{MAX_FILES_AND_DIRECTORIES, error::Error, layout::EntryKind, parallel::map_while_producing};
 
 const TOLVO_IGNORE: &str = ".tolvoignore";

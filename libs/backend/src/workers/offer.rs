@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tolvo_model::{JobSpec, Timespan, Timestamp};
 
-use super::{as_words, quote};
+use super::words::{as_words, quote};
 
 /// An offer takes no further task once it has this size.
 const MAX_OFFER_BYTES: usize = 512 << 10;

@@ -6,8 +6,9 @@ use tolvo_model::{
     workers::{ExitCause, WorkerRecord},
 };
 
-use super::{Exchange, MAX_LOG_BYTES, MAX_LOG_START_BYTES, MAX_RECORD_BYTES};
 use crate::{ClusterError, ClusterErrorKind};
+
+pub(super) const MAX_RECORD_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct ExchangeReply {
@@ -32,10 +33,12 @@ pub struct TaskOutput {
 }
 
 impl ExchangeReply {
+    /// `limits` has the sequence number of each log in the reply, and the most bytes that were read of it.
     pub(super) fn parse(
-        exchange: &Exchange,
         output: &[u8],
         separator: &str,
+        expected_id: Option<u64>,
+        limits: Vec<(u32, usize)>,
     ) -> Result<Option<Self>, ClusterError> {
         let mut parts = Vec::new();
         let mut start = 0;
@@ -47,14 +50,10 @@ impl ExchangeReply {
         let head = String::from_utf8_lossy(parts.first().unwrap_or(&output));
         let values_of = |word| head.lines().filter_map(move |line| line.strip_prefix(word));
         let Some(directory_id) = values_of("id ").find_map(|id| id.parse().ok()) else { return Ok(None) };
-        if exchange.directory_id != Some(directory_id) {
+        if expected_id != Some(directory_id) {
             return Ok(Some(Self { directory_id, ..Self::default() }));
         }
 
-        let (new, continued) = exchange.logs_to_read();
-        let limits = new.iter().map(|sequence| (*sequence, MAX_LOG_START_BYTES));
-        let limits: Vec<_> =
-            limits.chain(continued.iter().map(|(sequence, _)| (*sequence, MAX_LOG_BYTES))).collect();
         let (records, logs) = match &parts[..] {
             [_, records, logs @ ..] if logs.len() == limits.len() => (*records, logs),
             _ => {

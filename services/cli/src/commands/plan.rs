@@ -135,8 +135,13 @@ fn reasons(candidate: &Candidate) -> String {
 fn print_allocation(spec: &JobSpec, candidate: &Candidate) -> Result<()> {
     let Some(granted) = &candidate.granted else { return Ok(()) };
 
-    let tasks =
-        spec.indices().map(|indices| format!(", for each of {} tasks", indices.count())).unwrap_or_default();
+    let tasks = match (spec.workers(), spec.indices()) {
+        (Some(workers), _) => {
+            format!(", for each of up to {workers} workers, which get the command with each task")
+        }
+        (None, Some(indices)) => format!(", for each of {} tasks", indices.count()),
+        (None, None) => String::new(),
+    };
     let nodes =
         if granted.nodes > 1 { format!(", on each of {} nodes", granted.nodes) } else { String::new() };
     output::line(format_args!("\nOn {}/{}{tasks}{nodes}:", candidate.cluster, candidate.pool))?;

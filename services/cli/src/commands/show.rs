@@ -31,7 +31,11 @@ pub(super) async fn show(args: JobArgs) -> Result<()> {
 }
 
 fn status_rows(job: &Job) -> Vec<Row> {
-    let collecting = if job.is_collecting() { "; its files are being collected" } else { "" };
+    let collecting = if job.is_collecting() && job.task_counts.ended() + 1 >= job.task_counts.total {
+        "; its files are being collected"
+    } else {
+        ""
+    };
     let is_being_cancelled = job.cancel_requested && !job.state.is_final();
     let dependencies =
         job.spec.after.iter().map(|dependency| format!("{} (must have {})", dependency.job, dependency.when));
