@@ -44,7 +44,7 @@ const RUN_ELSEWHERE: [&str; 8] = [
 
 /// Replacements that make the printed commands runnable here. The test beds have no research code, no image
 /// registry and few CPUs, and nobody is there to press Ctrl-C.
-const TEST_BED_SUBSTITUTIONS: [(&str, &str); 19] = [
+const TEST_BED_SUBSTITUTIONS: [(&str, &str); 21] = [
     ("cargo install", ": cargo install"),
     ("gpu -- python train.py", "gpu -- sh -c 'mkdir results; touch results/a'"),
     ("results/ -- python train.py", "results/ -- sh -c 'mkdir results; touch results/a'"),
@@ -58,6 +58,8 @@ const TEST_BED_SUBSTITUTIONS: [(&str, &str); 19] = [
     ("gaudi:8 --image", "gaudi:8 --cpus 0.1 --image"),
     ("--accelerator a100:8", "--cluster devcloud"),
     ("1-1000%50", "1-3%2"),
+    ("1-100000 --workers", "1-10 --workers"),
+    ("1-10000 --workers", "1-10 --workers"),
     ("--conda ml", "--conda jupyter"),
     ("tolvo notebook", "until_it_prints tolvo notebook"),
     ("tolvo forward", "until_it_prints tolvo forward"),
