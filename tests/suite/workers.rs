@@ -50,6 +50,18 @@ async fn tasks_run_once_across_gateway_restarts_and_run_shows_their_rate() {
 }
 
 #[tokio::test]
+async fn a_task_that_gets_term_just_before_its_worker_is_preempted() {
+    let site = site();
+    let _gateway = site.start().await;
+    let api = site.api("ada");
+
+    let script = "case $TOLVO_TASK_INDEX in 0) kill $$ ;; 1) (sleep 0.1; kill $PPID) & kill $$ ;; esac";
+    let id = api.submit(&with_workers(&shell(script), "0-2", 1)).await;
+    wait_until_no_worker_is_left(&api, &id).await;
+    assert_eq!(results(&api, &id).await, ["exit_code", "preempted", "succeeded"]);
+}
+
+#[tokio::test]
 async fn tasks_that_wait_behind_a_slow_one_move_to_another_worker() {
     let site = site();
     let _gateway = site.start().await;

@@ -256,6 +256,13 @@ tolvo_run_task() {
     fi 2>/dev/null
     if tolvo_may_have_left_processes "$tolvo_process"; then tolvo_signal_task KILL "$tolvo_number" "$tolvo_process"; fi
     echo 1<>running
+    # A scheduler signals all processes of an allocation in no fixed order, so the worker's own signal may still come.
+    case $tolvo_cause.$tolvo_code in
+        own.137 | own.143)
+            [ -e ending ] || $tolvo_tools sleep 0.5
+            [ ! -e ending ] || tolvo_cause=interrupted
+            ;;
+    esac
 
     tolvo_has_files=$tolvo_has_outputs
     if [ -n "$tolvo_start" ] && tolvo_has_left_files; then

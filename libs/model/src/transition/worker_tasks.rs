@@ -292,8 +292,10 @@ impl Attempt {
             .deadline()
             .is_some_and(|deadline| deadline.duration_since(own.at).as_secs() <= TIME_LIMIT_SLACK_SECONDS);
         let outcome = match (cause, &self.stop) {
-            (ExitCause::Own, _) => own.outcome.clone(),
+            (ExitCause::Own, _) if own.outcome == Outcome::Succeeded => Outcome::Succeeded,
+            // When a whole job is cancelled, the scheduler's signal may end the task before its worker knows why.
             (_, Some(stop)) => stop.outcome.clone(),
+            (ExitCause::Own, None) => own.outcome.clone(),
             (ExitCause::Stopped, None) => Outcome::Cancelled,
             (ExitCause::TimeLimit, None) => failed(Cause::TimeLimit, "the task reached its time limit"),
             (ExitCause::Interrupted, None) if is_at_workers_limit => {

@@ -147,7 +147,9 @@ impl Simulation {
             _ if is_final => None,
             (Some(&sequence), _) => {
                 let has_files = self.random.random();
-                Some(WorkerRecord::Exited { sequence, at, code: 0, cause: ExitCause::Own, has_files })
+                // The scheduler's TERM reaches the task before its worker.
+                let code = if worker.stop.is_some() { 143 } else { 0 };
+                Some(WorkerRecord::Exited { sequence, at, code, cause: ExitCause::Own, has_files })
             }
             (None, Some(sequence)) => {
                 self.runs.push(open[&sequence].0.index);
